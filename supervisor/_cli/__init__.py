@@ -1,0 +1,1 @@
+"""The `supervisor` command: arguments, configuration, rendering."""

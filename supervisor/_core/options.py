@@ -1,0 +1,90 @@
+"""What users declare about a pipeline: validated data, and nothing else."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from supervisor._core.checks import check_choice, check_count, check_name, check_seconds
+from supervisor._core.limits import MAX_CONCURRENCY, MAX_WORKERS
+
+Dispatch = Literal["balanced", "round_robin"]
+
+NO_RETRIES_FOR_GENERATORS = "retries cannot be used with a generator: its first results may have been delivered"
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One step of a pipeline, and the worker processes that run it.
+
+    `call` is a function, a coroutine function, a generator function (any number of results per item), or a
+    class, which is built once per worker, called per item and `close()`d at the end.
+    """
+
+    call: Callable[..., Any]
+    _: KW_ONLY
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+    workers: int | Literal["auto"] = 1
+    concurrency: int = 1
+    batch: int | None = None
+    batch_wait: float | None = None
+    timeout: float | None = None
+    retries: int = 0
+    on_error: Literal["stop", "skip"] = "stop"
+    max_skipped: float = 100
+    recycle_after: int | None = None
+    recycle_above: int | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.call):
+            raise TypeError(f"call must be a function or a class, not {self.call!r}")
+        if not isinstance(self.kwargs, Mapping) or not all(isinstance(key, str) for key in self.kwargs):
+            raise TypeError(f"kwargs must map names to values, not {self.kwargs!r}")
+        if self.name in ("", None):
+            object.__setattr__(self, "name", name_of(self.call))
+        check_name("name", self.name)
+        if isinstance(self.workers, str):
+            if self.workers != "auto":
+                raise ValueError(f"workers must be a whole number or 'auto', not {self.workers!r}")
+        else:
+            check_count("workers", self.workers, most=MAX_WORKERS)
+        check_count("concurrency", self.concurrency, most=MAX_CONCURRENCY)
+        for option in ("batch", "recycle_after", "recycle_above"):
+            if getattr(self, option) is not None:
+                check_count(option, getattr(self, option))
+        if self.batch_wait is not None:
+            check_seconds("batch_wait", self.batch_wait)
+            if self.batch is None:
+                raise ValueError("batch_wait needs batch")
+        if self.timeout is not None:
+            check_seconds("timeout", self.timeout, zero=False)
+        check_count("retries", self.retries, least=0)
+        if self.retries and (inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call)):
+            raise ValueError(NO_RETRIES_FOR_GENERATORS)
+        check_choice("on_error", self.on_error, "stop", "skip")
+        if self.max_skipped != math.inf:
+            check_count("max_skipped", self.max_skipped, least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineOptions:
+    ordered: bool = True
+    dispatch: Dispatch = "balanced"
+    drain: float = 0
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("ordered", self.ordered, True, False)
+        check_choice("dispatch", self.dispatch, "balanced", "round_robin")
+        check_seconds("drain", self.drain)
+        if self.seed is not None:
+            check_count("seed", self.seed, least=0)
+
+
+def name_of(call: object) -> str:
+    while isinstance(call, functools.partial):
+        call = call.func
+    return str(getattr(call, "__name__", type(call).__name__))

@@ -1,0 +1,75 @@
+"""The record of a run. Its JSON form is stored by users: add keys, but never change or remove one."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+Outcome = Literal["completed", "failed", "stopped", "lost"]
+Kind = Literal["exception", "signal", "exit", "timeout", "out_of_memory", "lost"]
+Ended = Literal["finished", "failed", "stopped", "killed", "survived"]
+
+FORMAT_VERSION = 1
+
+
+@dataclass(kw_only=True, eq=False)
+class Failure:
+    """One thing that went wrong in one process."""
+
+    process: str
+    stage: str | None = None
+    rank: int | None = None
+    host: str | None = None
+    pid: int | None = None
+    kind: Kind
+    type: str | None = None
+    message: str
+    traceback: str | None = field(default=None, repr=False)
+    item_index: int | None = None
+    item: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    log_tail: list[str] = field(default_factory=list, repr=False)
+    consequence: bool = False
+
+
+@dataclass(kw_only=True)
+class ProcessRecord:
+    """How one process ended. `stack` is where it stood, if it had to be interrupted."""
+
+    name: str
+    pid: int | None = None
+    ended: Ended | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    stack: str | None = field(default=None, repr=False)
+
+
+@dataclass(kw_only=True)
+class Report:
+    """What happened in a run. `outcome` and `ended_at` are None while it lasts."""
+
+    version: int = FORMAT_VERSION
+    name: str | None = None
+    outcome: Outcome | None = None
+    started_at: str | None = None
+    ended_at: str | None = None
+    root_cause: Failure | None = None
+    failures: list[Failure] = field(default_factory=list)
+    skipped: list[Failure] = field(default_factory=list)
+    processes: list[ProcessRecord] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        # ASCII only, so that a lone surrogate in a user's message survives any encoding.
+        return json.dumps(self, default=_fields_of, indent=2)
+
+
+def _fields_of(record: Any) -> dict[str, object]:
+    return {each.name: getattr(record, each.name) for each in fields(record)}
+
+
+class ProcessFailed(RuntimeError):
+    """A process failed in a way that leaves nothing safe to re-raise. `report` has the details."""
+
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = Report() if report is None else report

@@ -1,0 +1,1 @@
+"""The asyncio side: processes, channels, pipelines."""
