@@ -1,0 +1,85 @@
+import codecs
+import gzip
+import os
+
+import pytest
+
+from supervisor._child import sources
+
+TEXT = '{"a": "café"}\n[1, "\u2028"]\nnull\n'
+SAVED_AS = {
+    "clean": TEXT.encode(),
+    "bom": TEXT.encode("utf-8-sig"),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "utf-16-unmarked": TEXT.encode("utf-16-le"),
+    "utf-32": TEXT.encode("utf-32"),
+    "no-last-newline": TEXT.rstrip().encode(),
+    "blank-lines": ("\n" + TEXT.replace("\n", "\n \t\n\n")).encode(),
+    "gzip": gzip.compress(TEXT.encode("utf-8-sig")),
+    "joined-gzip": gzip.compress(TEXT[:20].encode()) + gzip.compress(TEXT[20:].encode()),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data):
+        (tmp_path / "my données").write_bytes(data)
+        return str(tmp_path / "my données")
+
+    return save
+
+
+@pytest.mark.parametrize("chunk", [5, 65536])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_files_as_people_save_them(saved, form, chunk, monkeypatch):
+    monkeypatch.setattr(sources, "_CHUNK_BYTES", chunk)
+    path = saved(SAVED_AS[form])
+    assert list(sources.jsonl(path)) == [{"a": "café"}, [1, "\u2028"], None]
+    assert list(sources.lines(path)) == TEXT.split("\n")[:-1]
+
+
+def test_empty_file(saved):
+    assert list(sources.lines(saved(b""))) == list(sources.jsonl(saved(b""))) == []
+
+
+def test_what_python_writes_is_read(saved):
+    path = saved(b'[Infinity, 123456789012345678901234567890, "\\ud800"]\n')
+    assert list(sources.jsonl(path)) == [[float("inf"), 123456789012345678901234567890, "\ud800"]]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"1\n\n2\n{'a': 1}\n3\n", "line 4: not one JSON value: Expecting property name"),
+        (b'1\r\n2\r\n"caf\xe9"\r\n', "line 3: byte 0xe9 is not valid UTF-8; save the file as UTF-8"),
+        (b'1\n2\n"\xc3', "line 3: byte 0xc3"),
+        (gzip.compress(b"1\n2\n")[:-6], "line 3: the gzip data is damaged or cut short"),
+    ],
+)
+def test_bad_line_is_named_after_the_good_ones_arrive(saved, data, message):
+    items = sources.jsonl(saved(data))
+    assert [next(items), next(items)] == [1, 2]
+    with pytest.raises(sources.BadInput, match=f"my données, {message}"):
+        next(items)
+
+
+def test_a_line_from_a_pipe_waits_for_no_other():
+    reader, writer = os.pipe()
+    items = sources.lines(f"/dev/fd/{reader}")
+    for word in ("a", "b"):
+        os.write(writer, f"{word}\n".encode())
+        assert next(items) == word
+    os.close(writer)
+    assert list(items) == []
+    os.close(reader)
+
+
+def test_files_are_sorted_and_folders_left_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in/folder.txt").mkdir(parents=True)
+    for name in ("b.txt", "a.txt", "c.md", "folder.txt/d.txt"):
+        (tmp_path / "in" / name).touch()
+    assert sources.files("in/**/*.txt") == ["in/a.txt", "in/b.txt", "in/folder.txt/d.txt"]
