@@ -1,20 +1,40 @@
 """Callables that are known by name, so that only a child ever imports them."""
 
 import importlib
-from collections.abc import Callable
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable
+from importlib.machinery import PathFinder
+from types import ModuleType
 from typing import Any
 
 
 class BadName(Exception):
-    """A name does not lead to a callable: a mistake in the configuration, not in the user's code."""
+    """A name leads to nothing that can be called as asked: a mistake in the file, not in the code."""
 
 
 class Named:
-    """Stands in for the callable `module:attribute`. `key` says where the name was written."""
+    """Stands in for the callable `module:attribute`.
 
-    def __init__(self, reference: str, key: str = "call") -> None:
+    `table` says where the name was written, and `folder` is where its module may lie. The callable has to
+    accept `keywords`, and an item too if `takes_item`.
+    """
+
+    def __init__(
+        self,
+        reference: str,
+        table: str,
+        folder: str,
+        keywords: Iterable[str] = (),
+        *,
+        takes_item: bool = True,
+    ) -> None:
         self.reference = reference
-        self.key = key
+        self.table = table
+        self.folder = folder
+        self.keywords = tuple(keywords)
+        self.takes_item = takes_item
         self.__name__ = reference.rpartition(":")[2]
 
     def __repr__(self) -> str:
@@ -24,21 +44,102 @@ class Named:
         return self.load()(*args, **kwargs)
 
     def load(self) -> Callable[..., Any]:
-        module, _, attribute = self.reference.partition(":")
-        try:
-            found: Any = importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-            raise BadName(f"{self.key}: there is no module {module!r}") from None
+        owner, _, attribute = self.reference.partition(":")
+        found: Any = self._import(owner)
         for part in attribute.split("."):
             if not hasattr(found, part):
-                raise BadName(f"{self.key}: {module} has no {attribute!r}")
-            found = getattr(found, part)
+                names = [name for name, value in inspect.getmembers_static(found) if callable(value)]
+                raise self._bad("call", f"{owner} has no {part!r}{suggestion(part, names)}")
+            found, owner = getattr(found, part), f"{owner}.{part}"
         if not callable(found):
-            raise BadName(f"{self.key}: {self.reference} is not a function or a class")
+            raise self._bad("call", f"{self} is of type {type(found).__name__}, not a function or a class")
+        self._check_signature(found)
         return found  # type: ignore[no-any-return]
+
+    def _import(self, module: str) -> ModuleType:
+        _search_after_standard_library(self.folder)
+        self._check_not_hidden(module.partition(".")[0])
+        try:
+            return importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise  # The module exists, and one of its own imports failed.
+            package, _, missing = str(error.name).rpartition(".")
+
+        import pkgutil
+
+        places = getattr(sys.modules[package], "__path__", []) if package else [self.folder]
+        hint = suggestion(missing, [each.name for each in pkgutil.iter_modules(places)])
+        where = f"in {package}" if package else f"in {self.folder} or installed for {sys.executable}"
+        raise self._bad("call", f"there is no module {missing!r} {where}{hint}")
+
+    def _check_not_hidden(self, module: str) -> None:
+        local = PathFinder.find_spec(module, [self.folder])
+        if local is None or local.origin is None:
+            return
+        if module in sys.modules:
+            winner = getattr(sys.modules[module], "__file__", None)
+        else:
+            from importlib.util import find_spec
+
+            winner = getattr(find_spec(module), "origin", None)
+        if winner is None or os.path.realpath(winner) != os.path.realpath(local.origin):
+            rival = "the standard module of that name" if module in sys.stdlib_module_names else winner
+            file = os.path.relpath(local.origin, self.folder)
+            raise self._bad("call", f"{file} is hidden by {rival}; rename it")
+
+    def _check_signature(self, call: Callable[..., Any]) -> None:
+        built_first = self.takes_item and isinstance(call, type) and _instances_are_callable(call)
+        try:
+            # A decorator may supply arguments, so only the outermost signature binds the caller.
+            signature = inspect.signature(call, follow_wrapped=False)
+        except (TypeError, ValueError):
+            return  # Much that is written in C has none.
+        parameters = signature.parameters.values()
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            for keyword in self.keywords:
+                if keyword not in signature.parameters:
+                    hint = suggestion(keyword, signature.parameters)
+                    raise self._bad("kwargs", f"{self}{_outline(signature)} takes no {keyword!r}{hint}")
+        item = ["item"] if self.takes_item and not built_first else []
+        try:
+            signature.bind(*item, **dict.fromkeys(self.keywords))
+        except TypeError as error:
+            arguments = ", ".join(item + [f"{keyword}=..." for keyword in self.keywords])
+            problem = f"{self}{_outline(signature)} cannot be called as {self.__name__}({arguments}): {error}"
+            if str(error).startswith("missing"):
+                raise self._bad("kwargs", f"{problem}; add it to kwargs") from None
+            raise self._bad("call", problem) from None
+
+    def _bad(self, key: str, problem: str) -> BadName:
+        return BadName(f"{self.table}: {key}: {problem}")
 
 
 def resolve(call: Any) -> Any:
     return call.load() if isinstance(call, Named) else call
+
+
+def suggestion(wrong: str, names: Iterable[str]) -> str:
+    """The end of a message that offers the name nearest to `wrong`, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    public = [name for name in names if not name.startswith("_")]
+    nearest = get_close_matches(wrong, public, n=1) or get_close_matches(wrong.lower(), public, n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def _search_after_standard_library(folder: str) -> None:
+    # Any earlier, and a stray queue.py would break whichever library happens to import queue next.
+    if folder not in sys.path:
+        library = os.path.dirname(os.__file__)
+        standard = [at for at, entry in enumerate(sys.path) if entry == library or "lib-dynload" in entry]
+        sys.path.insert(max(standard, default=-1) + 1, folder)
+
+
+def _instances_are_callable(cls: type) -> bool:
+    return any("__call__" in vars(base) for base in cls.__mro__)
+
+
+def _outline(signature: inspect.Signature) -> str:
+    """The parameters' names alone: annotations are long, and a default may be a secret."""
+    return f"({', '.join(signature.parameters)})"
