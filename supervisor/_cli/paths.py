@@ -1,0 +1,124 @@
+"""Checks, before anything runs, that the input is there and that no output would destroy something."""
+
+import glob
+import os
+import stat
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from supervisor._child.sources import STANDARD_STREAM, matching_files
+from supervisor._cli.config import Config, JsonlSink, PathSource
+from supervisor._cli.document import BadConfig
+from supervisor._wire.named import suggestion
+
+# A path, or the descriptor of a standard stream.
+Place = Path | int
+
+
+def check_paths(config: Config, report: Path | None = None) -> None:
+    precious: dict[str, Place] = {"this file": config.file}
+    pattern: str | None = None
+    match config.source:
+        case PathSource("files", path):
+            pattern = path
+            _check_matches(pattern, config.folder)
+        case PathSource(_, path) if path == STANDARD_STREAM:
+            precious["the source"] = 0
+        case PathSource(key, path):
+            precious["the source"] = config.folder / path
+            _check_readable(f"source: {key}", config.folder / path)
+
+    outputs: list[tuple[str, str, Place]] = []
+    if isinstance(config.sink, JsonlSink):
+        path = config.sink.path
+        outputs.append(("sink: jsonl", "the results", 1 if path == STANDARD_STREAM else config.folder / path))
+    if report is not None:
+        outputs.append(("--report", "the report", report))
+
+    for key, content, place in outputs:
+        shown = "standard output" if isinstance(place, int) else place
+        for what, other in precious.items():
+            if _same_file(place, other):
+                raise BadConfig(f"{key}: {shown} would overwrite {what}; write to another file")
+        if isinstance(place, Path):
+            if pattern is not None and _would_match(pattern, config.folder, place):
+                raise BadConfig(f"{key}: {shown} matches the source's {pattern!r}; write to another folder")
+            _check_writable(key, place)
+        precious[content] = place
+
+
+def _check_matches(pattern: str, folder: Path) -> None:
+    if next(matching_files(pattern, str(folder)), None) is not None:
+        return
+    literal = folder / pattern
+    if literal.is_dir():
+        hint = f"; it is a folder, so write {os.path.join(pattern, '*')!r}"
+    else:
+        hint = _nearest_path(_split_pattern(pattern, folder)[0])
+    raise BadConfig(f"source: files: no file in {folder} matches {pattern!r}{hint}")
+
+
+def _check_readable(key: str, path: Path) -> None:
+    # It is not opened: that would wake the writer of a named pipe.
+    try:
+        mode = path.stat().st_mode
+    except OSError as error:
+        hint = "; only files takes a pattern" if glob.has_magic(path.name) else _nearest_path(path)
+        raise BadConfig(f"{key}: cannot read {path}: {error.strerror}{hint}") from None
+    if stat.S_ISDIR(mode):
+        raise BadConfig(f"{key}: {path} is a folder; name a file, or use files")
+    if not os.access(path, os.R_OK):
+        raise BadConfig(f"{key}: cannot read {path}: Permission denied")
+
+
+def _check_writable(key: str, path: Path) -> None:
+    if os.path.isdir(path):
+        raise BadConfig(f"{key}: {path} is a folder; name a file in it")
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if existing != path and not existing.is_dir():
+        raise BadConfig(f"{key}: cannot create {path}: {existing} is not a folder")
+    if not os.access(existing, os.W_OK):
+        raise BadConfig(f"{key}: cannot write to {existing}; check its permissions")
+
+
+def _same_file(one: Place, other: Place) -> bool:
+    try:
+        first, second = os.stat(one), os.stat(other)
+    except OSError:
+        if isinstance(one, int) or isinstance(other, int):
+            return False
+        return os.path.realpath(one) == os.path.realpath(other)
+    return stat.S_ISREG(first.st_mode) and os.path.samestat(first, second)
+
+
+def _would_match(pattern: str, folder: Path, path: Path) -> bool:
+    """Whether the pattern would find `path`, which need not exist yet."""
+    base, wild = _split_pattern(pattern, folder)
+    base, path = Path(os.path.realpath(base)), Path(os.path.realpath(path))
+    return path.is_relative_to(base) and _parts_match(wild, path.relative_to(base).parts)
+
+
+def _split_pattern(pattern: str, folder: Path) -> tuple[Path, tuple[str, ...]]:
+    """The path that a pattern starts with, and its parts from the first wildcard on."""
+    parts = Path(pattern).parts
+    fixed = next((at for at, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+    return folder.joinpath(*parts[:fixed]), parts[fixed:]
+
+
+def _parts_match(wild: tuple[str, ...], parts: tuple[str, ...]) -> bool:
+    if not wild or not parts:
+        return not parts and wild in ((), ("**",))
+    if wild[0] == "**" and _parts_match(wild[1:], parts):
+        return True
+    if parts[0].startswith(".") and not wild[0].startswith("."):
+        return False
+    return fnmatchcase(parts[0], wild[0]) and _parts_match(wild if wild[0] == "**" else wild[1:], parts[1:])
+
+
+def _nearest_path(path: Path) -> str:
+    """Offers a neighbour of the first part of `path` that does not exist."""
+    missing = [each for each in (path, *path.parents) if not os.path.exists(each)]
+    try:
+        return suggestion(missing[-1].name, os.listdir(missing[-1].parent)) if missing else ""
+    except OSError:
+        return ""

@@ -1,0 +1,63 @@
+"""Values that a file may spell as text: durations, sizes, and whatever came from the environment.
+
+Each converter leaves alone what it does not recognise as its own, for the option's check to refuse.
+"""
+
+import contextlib
+import re
+from collections.abc import Mapping
+
+_QUANTITY = re.compile(r"\s*(?P<number>\d+\.?\d*|\.\d+)\s*(?P<unit>[A-Za-z]*)\s*")
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_BYTES = {"": 1, "B": 1, "kB": 10**3, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+_BYTES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+
+
+def duration(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return _quantity(value, _SECONDS, 'seconds, or a duration such as "250ms", "5s", "2m" or "1h"')
+
+
+def size(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return round(_quantity(value, _BYTES, 'bytes, or a size such as "512MiB" or "2GB"'))
+
+
+def count(value: object) -> object:
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float(value) if value == "inf" else int(value)
+    return value
+
+
+def switch(value: object) -> object:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise ValueError(f"must be true or false, not {value!r}")
+
+
+def text(value: object) -> object:
+    if not isinstance(value, str):
+        raise ValueError(f"must be a string in quotes, not {value!r}")
+    if not value:
+        raise ValueError("must not be empty")
+    if "\0" in value:
+        raise ValueError("must not contain a null character")
+    return value
+
+
+def table(value: object) -> object:
+    if not isinstance(value, dict):
+        raise ValueError(f"must be a table, such as {{ size = 128 }}, not {value!r}")
+    return value
+
+
+def _quantity(spelled: str, units: Mapping[str, float], expected: str) -> float:
+    match = _QUANTITY.fullmatch(spelled)
+    if match is None or match["unit"] not in units:
+        raise ValueError(f"must be {expected}, not {spelled!r}")
+    return float(match["number"]) * units[match["unit"]]
