@@ -1,0 +1,32 @@
+"""The folder where a file's runs keep what outlasts them."""
+
+import os
+import re
+import zlib
+from pathlib import Path
+
+
+def find_state_folder(file: Path, flag: str | None, key: str | None) -> Path:
+    """Where the state of the TOML file `file` lives, given `--state-dir` and its own `state_dir`."""
+    if flag:
+        return Path(flag).absolute()
+    if key:
+        return file.parent / os.path.expanduser(key)
+    if managed := os.environ.get("STATE_DIRECTORY"):
+        return Path(managed.split(":")[0]).absolute()  # systemd joins several with colons.
+    home = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(home):
+        home = os.path.expanduser("~/.local/state")
+    return Path(home, "worker-supervisor", f"{file_name_for(file.stem)}-{zlib.crc32(bytes(file)):08x}")
+
+
+def create_private(folder: Path) -> None:
+    """Makes a folder for its owner alone. One that exists may have other uses, and keeps its mode."""
+    if not folder.is_absolute():
+        raise FileNotFoundError(f"{folder}: this user has no home folder")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def file_name_for(name: str) -> str:
+    """A short, harmless file name that resembles `name`."""
+    return re.sub(r"[^\w-]+", "-", name)[:48]
