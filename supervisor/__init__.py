@@ -1,0 +1,51 @@
+"""Worker processes that fail together, and say why."""
+
+# Re-exports only, and lazy ones: every child imports this package, and must not pay for asyncio.
+# No module of ours imports from here, because supervisord's package may have replaced this file.
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from supervisor._child.context import announce_errors, current, heartbeat
+    from supervisor._child.stopping import Shutdown
+    from supervisor._core.options import Stage
+    from supervisor._core.report import ProcessFailed, Report
+    from supervisor._runtime.pipeline import Pipeline
+    from supervisor._runtime.supervisor import Supervisor
+    from supervisor._wire.wrapper import ExceptionWrapper
+
+__all__ = [
+    "ExceptionWrapper",
+    "Pipeline",
+    "ProcessFailed",
+    "Report",
+    "Shutdown",
+    "Stage",
+    "Supervisor",
+    "announce_errors",
+    "current",
+    "heartbeat",
+]
+
+_HOMES = {
+    "ExceptionWrapper": "_wire.wrapper",
+    "Pipeline": "_runtime.pipeline",
+    "ProcessFailed": "_core.report",
+    "Report": "_core.report",
+    "Shutdown": "_child.stopping",
+    "Stage": "_core.options",
+    "Supervisor": "_runtime.supervisor",
+    "announce_errors": "_child.context",
+    "current": "_child.context",
+    "heartbeat": "_child.context",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'supervisor' has no attribute {name!r}")
+        globals()[name] = getattr(__import__(f"supervisor.{_HOMES[name]}", fromlist=[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

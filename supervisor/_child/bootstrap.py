@@ -1,0 +1,135 @@
+"""A child's life, from the fork to the exit."""
+
+import faulthandler
+import io
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NoReturn
+
+from setproctitle import setproctitle
+
+from supervisor._child import context, function, worker
+from supervisor._child.context import Current, Process
+from supervisor._child.control import Control
+from supervisor._child.leaving import exit_quickly
+from supervisor._child.seeding import seed_libraries
+from supervisor._child.stopping import stopper
+from supervisor._wire import definitions, linux, protocol
+from supervisor._wire.page import Page
+
+_ROLES: dict[str, Callable[[Process, Any], None]] = {"function": function.run, "worker": worker.run}
+_STANDARD_FDS = {"stdin": 0, "stdout": 1, "stderr": 2}
+
+
+def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
+    """Entered with signals blocked. Returns only after success, for the interpreter to exit as usual."""
+    os.setsid()
+    linux.die_with_parent(signal.SIGKILL)
+    if os.getppid() != keeper_pid:
+        os._exit(1)
+    _take_descriptors(fds)
+    control = Control(fds["control"])
+    try:
+        _enter_environment(request)
+        if request["role"] == "command":
+            _execute(request["command"])
+        process = _become_python_child(request, control, fds)
+        try:
+            stopper.arm()
+            begin = control.receive()
+            if begin is None:
+                stopper.stop_here()
+            _ROLES[request["role"]](process, begin[1])
+        finally:
+            stopper.disarm()
+    except BaseException as error:
+        if stopper.is_stop(error):
+            with suppress(OSError):
+                control.report_in_flight(error.__context__)
+            exit_quickly(1 if control.has_failed else -signal.SIGTERM if stopper.signalled else 0)
+        control.report(error, after_stop=stopper.delivered)
+        asked_for = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 0
+        exit_quickly(asked_for % 256 or 1)
+    if control.has_failed:
+        exit_quickly(1)
+
+
+def _take_descriptors(fds: dict[str, int]) -> None:
+    for name, fd in list(fds.items()):
+        if name in _STANDARD_FDS:
+            os.dup2(fd, _STANDARD_FDS[name])
+            os.close(fds.pop(name))
+        else:
+            os.set_inheritable(fd, False)
+
+
+def _enter_environment(request: dict[str, Any]) -> None:
+    wanted: dict[str, str] = request["env"]
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - os.environ.items())
+    time.tzset()
+    if request["cwd"] is not None:
+        os.chdir(request["cwd"])
+
+
+def _execute(command: list[str]) -> NoReturn:
+    for maybe_ignored in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+        signal.signal(maybe_ignored, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, command[0]) from None
+
+
+def _become_python_child(request: dict[str, Any], control: Control, fds: dict[str, int]) -> Process:
+    identity = Current(*request["identity"])
+    setproctitle(f"supervisor: {identity.name}" + (f" ({identity.stage})" if identity.stage else ""))
+    sys.path[:], sys.argv[:] = request["path"], request["argv"]
+    definitions.fills_main = True
+
+    page = Page(fds.get("page"), request["lanes"])
+    if page.shared:
+        os.lseek(fds["page"], page.stack_offset, os.SEEK_SET)
+    faulthandler.enable(fds.get("page", 2))
+    faulthandler.register(protocol.DUMP_AND_DIE, fds.get("page", 2), chain=True)
+
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    # Not a handler on the root logger, which would turn the user's `basicConfig()` into a no-op.
+    logging.lastResort = logging.StreamHandler()
+    logging.lastResort.setFormatter(_OneLineFormatter(logging.BASIC_FORMAT))
+    logging.root.setLevel(request["log_level"])
+
+    def report_in_flight(error: BaseException | None, _: FrameType | None) -> None:
+        control.report_in_flight(error)
+
+    stopper.on_request = report_in_flight
+    stopper.install()
+    os.register_at_fork(after_in_child=_disown)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if request["seeds_libraries"]:
+        seed_libraries(identity.seed)
+    context.this_process = Process(identity, control, page, fds)
+    return context.this_process
+
+
+class _OneLineFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return super().format(record).replace("\n", protocol.NEWLINE_IN_RECORD)
+
+
+def _disown() -> None:
+    """A process that users' code forks is theirs: it must not answer signals in this child's name."""
+    stopper.disarm()
+    if signal.getsignal(signal.SIGTERM) == stopper.on_signal:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    faulthandler.disable()

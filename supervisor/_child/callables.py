@@ -1,0 +1,46 @@
+"""Telling the kinds of callable apart, without the cost of importing `inspect`."""
+
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_GENERATOR = 0x20
+_COROUTINE = 0x80
+_ASYNC_GENERATOR = 0x200
+
+
+def is_class(call: Any) -> bool:
+    """Whether `call` has to be built first. `int` or `Path` is simply called on each item."""
+    call = _bare(call)
+    return isinstance(call, type) and any("__call__" in vars(base) for base in call.__mro__)
+
+
+def is_async(call: Any) -> bool:
+    return bool(_flags(call) & (_COROUTINE | _ASYNC_GENERATOR))
+
+
+def is_generator(call: Any) -> bool:
+    return bool(_flags(call) & (_GENERATOR | _ASYNC_GENERATOR))
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine whose awaits all block. This lets one piece of code serve with and without a loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("a coroutine suspended where there is no event loop")
+
+
+def _bare(call: Any) -> Any:
+    while isinstance(call, partial):
+        call = call.func
+    return call
+
+
+def _flags(call: Any) -> int:
+    call = _bare(call)
+    code = getattr(call, "__code__", None) or getattr(getattr(call, "__call__", None), "__code__", None)  # noqa: B004
+    return getattr(code, "co_flags", 0)

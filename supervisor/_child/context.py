@@ -1,0 +1,111 @@
+"""What users' code can call inside a child."""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
+from types import TracebackType
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from supervisor._child.callables import is_async, is_generator
+from supervisor._child.control import Control
+from supervisor._child.stopping import stopper
+from supervisor._wire import page, protocol
+from supervisor._wire.page import Page
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Current(NamedTuple):
+    """Who this process is, and what it is working on."""
+
+    name: str
+    stage: str | None
+    index: int  # type: ignore[assignment]
+    count: int  # type: ignore[assignment]
+    seed: int
+    item_index: int | None = None
+    attempt: int = 0
+
+
+class CallInProgress(Protocol):
+    @property
+    def item_index(self) -> int | None: ...
+
+    @property
+    def attempt(self) -> int: ...
+
+    def beat(self) -> None: ...
+
+
+class Process:
+    """This child."""
+
+    def __init__(self, identity: Current, control: Control, status: Page, fds: dict[str, int]) -> None:
+        self.identity = identity
+        self.control = control
+        self.page = status
+        self.fds = fds
+        self.only_lane: CallInProgress | None = None  # so that users' own threads find it too
+
+
+this_process: Process | None = None
+this_lane: ContextVar[CallInProgress | None] = ContextVar("lane", default=None)
+
+
+def current() -> Current:
+    """Describe the child process that calls this, and the item that it is working on."""
+    if this_process is None:
+        raise RuntimeError("current() works only inside a process that supervisor has started")
+    lane = this_lane.get() or this_process.only_lane
+    if lane is None:
+        return this_process.identity
+    return this_process.identity._replace(item_index=lane.item_index, attempt=lane.attempt)
+
+
+def heartbeat() -> None:
+    """Start the timeout afresh. Outside a child it does nothing."""
+    if this_process is None:
+        return
+    if not this_process.page.shared:
+        this_process.control.send(protocol.BEAT)
+    elif lane := this_lane.get():
+        lane.beat()
+    else:
+        this_process.page.words[page.BEATS] += 1
+
+
+class announce_errors:
+    """Report an exception as a failure at once, then let it go on its way. A context manager and a decorator.
+
+    It is for code whose caller would hold the exception back. Outside a child it only logs.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if not isinstance(error, Exception):
+            return
+        if this_process is None:
+            logging.getLogger("supervisor").error("Caught %s", type(error).__name__, exc_info=error)
+        else:
+            this_process.control.report(error, after_stop=stopper.delivered, item_index=current().item_index)
+
+    def __call__(self, function: F) -> F:
+        if is_generator(function):
+            raise TypeError("announce_errors() cannot decorate a generator: use `with` inside it")
+
+        @wraps(function)
+        def announcing(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        async def announcing_async(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        return announcing_async if is_async(function) else announcing  # type: ignore[return-value]

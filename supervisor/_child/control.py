@@ -1,0 +1,56 @@
+"""The child's end of the control socket, on which errors travel apart from results."""
+
+import socket
+import threading
+import time
+import traceback
+from typing import Any
+
+from supervisor._child.stopping import stopper
+from supervisor._wire import protocol
+from supervisor._wire.frames import Decoder, Message, frame
+from supervisor._wire.tracebacks import is_own
+from supervisor._wire.wrapper import capture
+
+
+class Control:
+    def __init__(self, fd: int) -> None:
+        self.socket = socket.socket(fileno=fd)
+        self.socket.setblocking(True)
+        self.has_failed = False
+        self._lock = threading.Lock()
+        self._reported: list[BaseException] = []
+
+    def receive(self) -> Message | None:
+        decoder = Decoder()
+        while data := self.socket.recv(64 * 1024):
+            for message in decoder.feed(data):
+                return message
+        return None
+
+    def send(self, *message: Any) -> None:
+        with stopper, self._lock:
+            self.socket.sendall(frame(message))
+
+    def report(
+        self,
+        error: BaseException,
+        *,
+        after_stop: bool = False,
+        item_index: int | None = None,
+        item: str | None = None,
+    ) -> None:
+        """Report a failure of this process, unless it has been reported already."""
+        at = time.monotonic()
+        with stopper:
+            self.has_failed |= not after_stop
+            if not any(error is other for other in self._reported):
+                self._reported.append(error)
+                self.send(protocol.FAILED, capture(error), at, after_stop, item_index, item)
+
+    def report_in_flight(self, error: BaseException | None) -> None:
+        """Report the exception that users' code was dealing with when the stop came. It may be the cause."""
+        if isinstance(error, Exception):
+            files = [each.f_code.co_filename for each, _ in traceback.walk_tb(error.__traceback__)]
+            if not all(is_own(name) or name.startswith("<frozen") for name in files):
+                self.report(error, after_stop=True)

@@ -1,0 +1,182 @@
+"""Writing results into the status page, each as it is when its call returns."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from supervisor._core.chunk import INTS, PICKLES, RAW, TEXT
+from supervisor._wire import items, pickling
+from supervisor._wire.arena import Region
+from supervisor._wire.items import LARGE, PackedChunk
+from supervisor._wire.page import ATTENTION, CALLS_SENT, COUNT, ENDS_COUNT, FIRST, JOB, KIND, LaneArea
+
+Encoder = Callable[[Any], bytes]
+
+NOTHING: Any = object()
+_NEVER_SEEN = -1
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Journal:
+    """The results that a lane has not sent yet. They are all of one kind."""
+
+    def __init__(self, area: LaneArea, region: Region | None, encoder: Encoder | None, *, shared: bool) -> None:
+        self._area = area
+        self._words = area.words
+        self._region = region
+        self._encoder = encoder
+        self._shared = shared
+        self._plain_pickle_failed = False
+        self._kind = PICKLES
+        # Where the supervisor cannot read the page, every result has to be sent at once.
+        self._seen = 0 if shared else _NEVER_SEEN
+
+    @property
+    def results(self) -> int:
+        """How many the job has had."""
+        return self._words[FIRST] + self._words[COUNT]
+
+    @property
+    def must_be_sent(self) -> bool:
+        words = self._words
+        return words[ATTENTION] != self._seen or max(words[COUNT], words[ENDS_COUNT]) >= self._area.capacity
+
+    def begin(self, job_id: int) -> None:
+        words = self._words
+        words[FIRST] = words[CALLS_SENT] = 0
+        words[JOB] = job_id
+
+    def pay_attention(self) -> None:
+        """Take a nudge as answered. The caller then sends, and looks for a recall before its next call."""
+        if self._shared:
+            self._seen = self._words[ATTENTION]
+
+    def is_other_kind(self, result: Any) -> bool:
+        return self._kind in (INTS, TEXT) and self._kind != _kind_for(result)
+
+    def end_call(self) -> None:
+        """Note the end of a generator."""
+        count = self._words[ENDS_COUNT]
+        self._area.ends[count] = self.results
+        self._words[ENDS_COUNT] = count + 1
+
+    def pour(self, results: Iterator[Any], most: int) -> Any:
+        """Add up to `most` results, and stop early when the journal must be sent.
+
+        Returns a result that was taken but did not fit, for `put`; or NOTHING. These loops are the whole cost
+        per item, which is why each kind has its own.
+        """
+        words, table, seen = self._words, self._area.table, self._seen
+        count = words[COUNT]
+        numbered = zip(range(count + 1, min(count + most, self._area.capacity) + 1), results, strict=False)
+        if self._kind == INTS:
+            for count, result in numbered:
+                if type(result) is not int:
+                    return result
+                try:
+                    table[count] = result
+                except ValueError:
+                    return result
+                words[COUNT] = count
+                if words[ATTENTION] != seen:
+                    break
+            return NOTHING
+        write, encode = self._area.payload.write, self._encoding()
+        only = str if self._kind == TEXT else None
+        for count, result in numbered:
+            if only is not None and type(result) is not only:
+                return result
+            try:
+                table[count] = write(encode(result))
+            except Exception:
+                return result
+            words[COUNT] = count
+            if words[ATTENTION] != seen:
+                break
+        return NOTHING
+
+    def put(self, result: Any, *, mixed: bool = False) -> bool:
+        """Add one result if it fits. `mixed` says that results differ in type, so only pickles will do."""
+        words = self._words
+        count = words[COUNT] + 1
+        if count == 1:
+            self._kind = words[KIND] = RAW if self._encoder else PICKLES if mixed else _kind_for(result)
+        elif self.is_other_kind(result):
+            return False
+        try:
+            self._area.table[count] = result if self._kind == INTS else self._write(result)
+        except Exception:
+            return False
+        words[COUNT] = count
+        return True
+
+    def pack_alone(self, result: Any) -> PackedChunk:
+        """Encode a result that an empty journal refuses. If it cannot be encoded, this is what raises."""
+        if self._encoder is None:
+            return items.pack_alone(result, self._region)
+        return items.pack_bytes(RAW, self._encoder(result))
+
+    def contents(self) -> tuple[int, PackedChunk | None, int, bytes]:
+        """Results sent before, the unsent ones, generator calls finished, and where the latest of those ended."""
+        words, area = self._words, self._area
+        count, ends = words[COUNT], words[ENDS_COUNT]
+        chunk = None
+        if count:
+            chunk = (
+                self._kind,
+                area.table[1 : count + 1],
+                memoryview(area.payload)[: area.payload.tell()],
+                0,
+            )
+        return words[FIRST], chunk, words[CALLS_SENT] + ends, area.ends[:ends].tobytes() if ends else b""
+
+    def mark_sent(self, extra_results: int) -> None:
+        words = self._words
+        count, ends = words[COUNT], words[ENDS_COUNT]
+        # In this order, a page that a crash leaves half way never claims more than was done.
+        words[COUNT] = words[ENDS_COUNT] = 0
+        words[FIRST] += count + extra_results
+        words[CALLS_SENT] += ends
+        self._area.payload.seek(0)
+
+    def _write(self, result: Any) -> int:
+        try:
+            data = self._encoding()(result)
+        except _TooLarge:
+            raise
+        except Exception:
+            if self._kind != PICKLES:
+                raise
+            self._plain_pickle_failed = True
+            data = _pickle_carefully(result)
+        return self._area.payload.write(data)
+
+    def _encoding(self) -> Encoder:
+        if self._kind == TEXT:
+            return str.encode
+        if self._encoder is not None:
+            return self._encoder
+        return _pickle if pickling.plain_pickle_will_do() and not self._plain_pickle_failed else _pickle_carefully
+
+
+def _kind_for(result: Any) -> int:
+    if type(result) is int and -(2**63) <= result < 2**63:
+        return INTS
+    return TEXT if type(result) is str else PICKLES
+
+
+def _refuse_large(buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes >= LARGE:
+        raise _TooLarge
+    return True
+
+
+def _pickle(result: Any) -> bytes:
+    return pickle.dumps(result, pickling.PROTOCOL, buffer_callback=_refuse_large)
+
+
+def _pickle_carefully(result: Any) -> bytes:
+    return pickling.dumps(result, _refuse_large)

@@ -1,0 +1,147 @@
+"""Getting one lane's results to the supervisor, no faster than it allows."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any
+
+from supervisor._child.journal import NOTHING, Journal
+from supervisor._child.link import Link
+from supervisor._child.stopping import stopper
+from supervisor._core.limits import MIB
+from supervisor._wire import protocol
+from supervisor._wire.items import PackedChunk
+from supervisor._wire.page import ABANDONED, COUNT, RECALLED, LaneArea
+
+# What a job may send, in bytes, before it has to ask again.
+_ALLOWED_BYTES = 8 * MIB
+
+
+class Interrupted(Exception):
+    """The supervisor wants no more of this job."""
+
+
+class Outlet:
+    def __init__(
+        self,
+        index: int,
+        link: Link,
+        area: LaneArea,
+        journal: Journal,
+        ask: Callable[[], Awaitable[int]],
+        *,
+        generator: bool,
+    ) -> None:
+        self._index = index
+        self._link = link
+        self._words = area.words
+        self._journal = journal
+        self._ask = ask
+        self._generator = generator
+        self._job_id = self._calls = self._allowed_results = self._allowed_bytes = 0
+        self._since = 0.0
+        self._last: PackedChunk | None = None
+        self.unencodable: Any = NOTHING  # the result that the exception now on its way is about
+
+    def begin(self, job_id: int, calls: int, allowance: int) -> None:
+        self._job_id, self._calls = job_id, calls
+        self._journal.begin(job_id)
+        self._allow(allowance)
+
+    @property
+    def recalled(self) -> bool:
+        return self._words[RECALLED] >= self._job_id or stopper.requested
+
+    async def pour(self, results: Iterator[Any]) -> None:
+        journal = self._journal
+        while True:
+            # The first result in the journal decides its kind.
+            result = NOTHING
+            if self._words[COUNT]:
+                result = journal.pour(results, self._allowed_results - journal.results)
+                if result is NOTHING and not self._must_check_in:
+                    return
+            elif (result := next(results, NOTHING)) is NOTHING:
+                return
+            alone = None if result is NOTHING or journal.put(result) else self._put_after_sending(result)
+            del result
+            if (alone or self._must_check_in) and not await self._check_in(alone):
+                return
+
+    async def pour_async(self, results: AsyncIterator[Any]) -> None:
+        async for result in results:
+            alone = None if self._journal.put(result) else self._put_after_sending(result)
+            del result
+            if (alone or self._must_check_in) and not await self._check_in(alone):
+                return
+
+    def end_generator_call(self) -> None:
+        self._journal.end_call()
+        if self._journal.must_be_sent:
+            self._journal.pay_attention()
+            self.send(protocol.GOING_ON)
+        if self.recalled:
+            raise Interrupted
+
+    def end(self) -> None:
+        last, self._last = self._last, None
+        self._journal.pay_attention()
+        self.send(protocol.ENDED, last)
+
+    def send(self, state: int, alone: PackedChunk | None = None) -> None:
+        first, chunk, done, ends = self._journal.contents()
+        if not self._generator:
+            done = self._journal.results + bool(alone)
+        if chunk := alone or chunk:
+            self._allowed_bytes -= _size(chunk)
+        now = time.monotonic()
+        seconds, self._since = now - self._since, now
+        self._link.send((protocol.RESULTS, self._index, self._job_id, first, chunk, done, ends, seconds, state))
+        self._journal.mark_sent(bool(alone))
+
+    @property
+    def _must_check_in(self) -> bool:
+        journal = self._journal
+        return journal.must_be_sent or journal.results >= self._allowed_results or self._allowed_bytes <= 0
+
+    def _put_after_sending(self, result: Any) -> PackedChunk | None:
+        """Make room for a result. If it needs a chunk of its own, return that."""
+        if self._words[COUNT]:
+            mixed = self._journal.is_other_kind(result)
+            self.send(protocol.GOING_ON)
+            if self._journal.put(result, mixed=mixed):
+                return None
+        self.unencodable = result
+        chunk = self._journal.pack_alone(result)
+        self.unencodable = NOTHING
+        return chunk
+
+    async def _check_in(self, alone: PackedChunk | None) -> bool:
+        """Send what there is, and wait for leave if need be. False if the job has no calls left."""
+        results = self._journal.results + bool(alone)
+        if not self._generator and results == self._calls:
+            self._last = alone
+            return False
+        self._journal.pay_attention()
+        if results >= self._allowed_results or self._allowed_bytes <= (_size(alone) if alone else 0):
+            self.send(protocol.WAITING, alone)
+            allowance = await self._ask()
+            if not allowance:
+                raise Interrupted
+            self._allow(allowance)
+        else:
+            self.send(protocol.GOING_ON, alone)
+        if self._generator:
+            if self._words[ABANDONED] >= self._job_id or stopper.requested:
+                raise Interrupted
+        elif self.recalled:
+            raise Interrupted
+        return True
+
+    def _allow(self, allowance: int) -> None:
+        self._allowed_results = self._journal.results + allowance
+        self._allowed_bytes = _ALLOWED_BYTES
+        self._since = time.monotonic()
+
+
+def _size(chunk: PackedChunk) -> int:
+    return len(chunk[2]) + chunk[3]

@@ -1,0 +1,90 @@
+"""Turning the request to stop into `Shutdown` or a cancellation: once, and only where that is safe."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
+
+from supervisor._child.imports import import_own
+
+T = TypeVar("T")
+
+
+class Shutdown(BaseException):
+    """Raised in a child's main thread, at most once, when it is asked to stop."""
+
+
+class _Stopper:
+    def __init__(self) -> None:
+        self.requested = False
+        self.delivered = False
+        self.signalled = False
+        self.on_request: Callable[[BaseException | None, FrameType | None], None] = lambda *_: None
+        self._armed = False
+        self._shields = 0
+        self._cancel: Callable[[], object] | None = None
+
+    def install(self) -> None:
+        signal.signal(signal.SIGTERM, self.on_signal)
+
+    def arm(self) -> None:
+        self._armed = True
+        self._deliver()
+
+    def disarm(self) -> None:
+        self._armed = False
+
+    def stop_here(self) -> NoReturn:
+        """The request came by a socket, ahead of its signal."""
+        self.requested = self.delivered = True
+        raise Shutdown
+
+    def is_stop(self, error: BaseException) -> bool:
+        cancelled = self.delivered and type(error).__name__ == "CancelledError"
+        return cancelled or (self.requested and isinstance(error, Shutdown))
+
+    def __enter__(self) -> None:
+        """Put the stop off until the block ends."""
+        if threading.current_thread() is threading.main_thread():
+            self._shields += 1
+
+    def __exit__(self, *_: object) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._shields -= 1
+            self._deliver()
+
+    def run_async(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run an event loop, in which a stop cancels the coroutine."""
+
+        async def cancellable() -> T:
+            loop, task = asyncio.get_running_loop(), asyncio.current_task()
+            self._cancel = lambda: loop.call_soon_threadsafe(lambda: self._armed and task.cancel())
+            self._shields -= 1
+            try:
+                self._deliver()
+                return await coroutine
+            finally:
+                self._shields += 1
+                self._cancel = None
+
+        with self:  # a loop that is half made or half closed cannot be interrupted
+            asyncio = import_own("asyncio")
+            return asyncio.run(cancellable())  # type: ignore[no-any-return]
+
+    def on_signal(self, _: int, frame: FrameType | None) -> None:
+        self.requested = self.signalled = True
+        if self._armed and not self._shields and not self.delivered:
+            self.on_request(sys.exception(), frame)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        if self.requested and self._armed and not self._shields and not self.delivered:
+            self.delivered = True
+            if self._cancel is None:
+                raise Shutdown
+            self._cancel()
+
+
+stopper = _Stopper()

@@ -1,0 +1,36 @@
+"""Users' text, made fit to show."""
+
+_CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
+_REORDERING = (0x2028, 0x2029, *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*_CONTROLS, *_REORDERING) if chr(code) not in "\t\n"}
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey or could not encode. Tabs and newlines stay."""
+    if text.isprintable():
+        return text
+    return text.translate(_ESCAPES).encode(errors="backslashreplace").decode()
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keep both ends of a long text: about `limit` characters in all."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} ... [{len(text) - 2 * half:,} characters left out] ... {text[len(text) - half :]}"
+
+
+def describe_size(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}"
+        size /= 1024
+    return f"{size:.1f} GiB"
+
+
+def describe_place(process: str, stage: str | None, item_index: int | None, item: str | None) -> str:
+    """Such as "in worker process 2 (stage decode, item 37: 'a.jpg')"."""
+    details = [] if stage is None else [f"stage {stage}"]
+    if item_index is not None:
+        details.append(f"item {item_index}" if item is None else f"item {item_index}: {item}")
+    return f"in {process} ({', '.join(details)})" if details else f"in {process}"

@@ -1,0 +1,261 @@
+"""The processes of one stage: starting them, timing their calls, and replacing those that go."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from supervisor._core.blame import Evidence
+from supervisor._core.job import Job
+from supervisor._core.ledger import Ledger, Verdict
+from supervisor._core.lifecycle import State
+from supervisor._core.options import NO_RETRIES_FOR_GENERATORS
+from supervisor._core.roster import Lane
+from supervisor._runtime.findings import evidence_of, log_failure
+from supervisor._runtime.group import Group
+from supervisor._runtime.machine import private_memory
+from supervisor._runtime.spec import Spec
+from supervisor._runtime.vault import Vault
+from supervisor._runtime.watchdog import PAUSED, Watchdog
+from supervisor._runtime.worker import WorkerProcess
+from supervisor._wire.wrapper import capture
+
+_THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+_CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
+_MAX_DEATHS_WITHOUT_WORK = 3
+_STARTS_AT_ONCE = 16  # each holds twice its descriptors until the keeper has taken them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Post:
+    """What a crew is hired for."""
+
+    names: list[str]  # of its processes
+    stage: str | None
+    assignment: bytes  # pickled
+    batched: bool = False
+    fds: Mapping[str, int] = field(default_factory=dict)
+    depth: int = 2  # jobs in flight per worker
+    timeout: float | None = None
+    suspension_limit: float | None = None  # for a process that a signal has stopped
+    survives_deaths: bool = False
+    recycle_after: int | None = None  # calls
+    recycle_above: int | None = None
+    caps_threads: bool = True
+
+
+class Employer(Protocol):
+    def pump(self) -> None: ...
+
+    def on_total(self, total: int) -> None: ...
+
+    def on_verdict(self, crew: "Crew", verdict: Verdict, call: Job | None, evidence: Evidence) -> None:
+        """A call is skipped or ends the run; or, with no call, a process does. `call.items` goes after this."""
+
+
+class Crew:
+    def __init__(self, group: Group, vault: Vault, ledger: Ledger, post: Post, employer: Employer) -> None:
+        self.ledger = ledger
+        self.vault = vault
+        self.post = post
+        self.processes: dict[int, WorkerProcess] = {}
+        self.pump = employer.pump
+        self.on_total = employer.on_total
+        self._group = group
+        self._employer = employer
+        self._generations = [0] * len(post.names)
+        self._deaths_without_work = [0] * len(post.names)
+        self._hung: dict[WorkerProcess, tuple[Lane, object]] = {}
+        self._has_started = False
+        self._watchdogs: list[Watchdog[Lane] | Watchdog[WorkerProcess]] = []
+        if post.timeout is not None:
+            self._watchdogs.append(Watchdog(group.reactor, post.timeout, self._marks, self._on_stalled_call))
+        if post.suspension_limit is not None:
+            self._watchdogs.append(Watchdog(group.reactor, post.suspension_limit, self._suspended, self._on_frozen))
+        group.on_stop.append(self.stop_watching)
+
+    async def start(self) -> None:
+        for index in range(len(self.post.names)):
+            if self._group.is_stopping:
+                return
+            self._hire(index)
+            if index % _STARTS_AT_ONCE == _STARTS_AT_ONCE - 1:
+                await self.processes[index].started.wait()
+
+    async def wait_until_ready(self) -> None:
+        for process in list(self.processes.values()):
+            await process.ready.wait()
+        self._has_started = True
+
+    def dismiss(self) -> None:
+        """Those still in calls that nobody wants any more are asked to stop."""
+        self.stop_watching()
+        for process in list(self.processes.values()):
+            if process.worker.is_idle and process.ready.is_set():
+                process.dismiss()
+            else:
+                process.stop()
+
+    def _hire(self, index: int) -> None:
+        post, arena = self.post, self.vault.arena
+        uncapped = not post.caps_threads or _THREAD_CAPS[0] in os.environ
+        spec = Spec(
+            name=post.names[index],
+            role="worker",
+            settings=post.assignment,
+            env={} if uncapped else {name: "1" for name in _THREAD_CAPS if name not in os.environ},
+            fds={**post.fds, **({"arena": arena.fd} if arena else {})},
+            stage=post.stage,
+            index=index,
+            count=len(post.names),
+            seed=self._group.seed_for(post.names[index], self._generations[index]),
+            lanes=self.ledger.policy.concurrency,
+        )
+        self._generations[index] += 1
+        self.processes[index] = WorkerProcess(self._group, spec, self, depth=post.depth, quota=post.recycle_after)
+
+    # Timeouts
+
+    def watch_calls(self) -> None:
+        if self.post.timeout is not None and self.ledger.roster.busy:
+            self._watchdogs[0].wake()
+
+    def stop_watching(self) -> None:
+        for watchdog in self._watchdogs:
+            watchdog.cancel()
+
+    def on_suspension(self) -> None:
+        if self.post.suspension_limit is not None and not self._group.is_closing:
+            self._watchdogs[-1].wake()
+
+    def _marks(self) -> dict[Lane, object]:
+        lanes = self.ledger.roster.busy
+        return {lane: PAUSED if lane.waiting else self.processes[lane.worker.index].mark(lane) for lane in lanes}
+
+    def _suspended(self) -> dict[WorkerProcess, object]:
+        timed = self.post.timeout is not None  # then one that is in a call is already being watched
+        return {
+            each: True
+            for each in self.processes.values()
+            if each.is_suspended and not (timed and any(lane.jobs and not lane.waiting for lane in each.worker.lanes))
+        }
+
+    def _on_stalled_call(self, lane: Lane) -> None:
+        process = self.processes[lane.worker.index]
+        if process.state is State.RUNNING:
+            blocking = process.running_lane()
+            lane = blocking if blocking is not None and blocking.jobs else lane
+            self._hung[process] = (lane, process.mark(lane))
+            how = ", suspended by a signal" if process.is_suspended else ""
+            process.declare_hung(f"timed out after {self.post.timeout:g} s{how}")
+
+    def _on_frozen(self, process: WorkerProcess) -> None:
+        process.declare_hung(f"timed out after {self.post.suspension_limit:g} s, suspended by a signal")
+
+    # News from the processes
+
+    def on_ready(self, process: WorkerProcess, is_generator: bool) -> None:
+        ledger = self.ledger
+        ledger.generator = is_generator
+        ledger.single_calls |= not process.page.shared  # only then can a crash be put down to one item
+        if is_generator and ledger.policy.retries:
+            self._group.fail(evidence_of(capture(ValueError(NO_RETRIES_FOR_GENERATORS)), process.spec.name))
+        elif process.state is State.RUNNING:
+            ledger.roster.add(process.worker)
+            self.pump()
+
+    def on_job_end(self, process: WorkerProcess) -> None:
+        worker, limit = process.worker, self.post.recycle_above
+        self._deaths_without_work[worker.index] = 0
+        if limit is not None and not worker.retiring and private_memory(process.record.pid or 0) > limit:
+            worker.retiring = True
+        if worker.is_spent:
+            self.ledger.remove(worker, time.monotonic())
+            process.dismiss()
+
+    def on_call_failed(self, process: WorkerProcess, lane: Lane, evidence: Evidence) -> None:
+        if self._group.is_stopping or process.state is State.ASKED:
+            if not (lane.jobs and lane.jobs[0].dropped):
+                self._group.fail(process.keep(evidence))
+            return
+        call = self.ledger.isolate(lane, time.monotonic())
+        if call is None:
+            log_failure("warning", evidence.failure, " (its result was no longer wanted)")
+        elif self._charge(call, evidence) is Verdict.STOP:
+            process.keep(evidence)
+        if not self._group.is_stopping:
+            self.on_job_end(process)
+            self.pump()
+
+    def on_death(self, process: WorkerProcess, evidence: Evidence) -> None:
+        ledger, worker, now = self.ledger, process.worker, time.monotonic()
+        hung_lane, hung_mark = self._hung.pop(process, (None, None))
+        is_still_hung = hung_lane is not None and bool(hung_lane.jobs) and process.mark(hung_lane) == hung_mark
+        likeliest = hung_lane if is_still_hung else None
+        if evidence.failure.signal in _CRASH_SIGNALS:
+            likeliest = process.running_lane()
+        suspects: dict[Lane, Job] = {}
+        for lane in worker.lanes:
+            if lane.jobs and process.has_begun(lane):
+                ledger.salvage(lane, now)
+                if (call := ledger.isolate(lane, now)) is not None:
+                    suspects[lane] = call
+        was_working = ledger.roster.workers.get(worker.index) is worker
+        if was_working:
+            ledger.remove(worker, now)
+        if len(suspects) == 1 and (hung_lane is None or hung_lane in suspects) and (is_still_hung or hung_lane is None):
+            likeliest = next(iter(suspects))
+        culprit = suspects.get(likeliest) if likeliest is not None else None
+
+        may_go_on = self.post.survives_deaths and not self._group.is_closing
+        if may_go_on and culprit is not None and len(suspects) == 1:
+            self._deaths_without_work[worker.index] = 0
+            evidence.failure.item_index = culprit.item_index
+            self._charge(culprit, evidence)
+        elif may_go_on and (was_working or not process.ready.is_set()) and self._may_replace(worker.index, suspects):
+            log_failure("warning", evidence.failure, "; replacing it")
+            for call in suspects.values():
+                ledger.acquit(call, alone=True)
+        else:
+            self._give_up(list(suspects.values()), culprit, evidence)
+
+    def _may_replace(self, index: int, suspects: Mapping[Lane, Job]) -> bool:
+        """A worker that cannot start, or keeps dying with no item to blame, is not replaced for ever."""
+        self._deaths_without_work[index] += not suspects
+        return self._has_started and self._deaths_without_work[index] <= _MAX_DEATHS_WITHOUT_WORK
+
+    def _give_up(self, suspects: list[Job], culprit: Job | None, evidence: Evidence) -> None:
+        if culprit is not None:
+            evidence.failure.item_index = culprit.item_index
+        elif suspects:
+            evidence.failure.message += (
+                f", with items {', '.join(str(call.item_index) for call in sorted(suspects))} in progress"
+            )
+        for call in suspects:
+            if call is not culprit:
+                self.ledger.acquit(call, alone=True)
+        self._employer.on_verdict(self, Verdict.STOP, culprit, evidence)
+
+    def _charge(self, call: Job, evidence: Evidence) -> Verdict:
+        verdict = self.ledger.charge(call)
+        if verdict is Verdict.RETRY:
+            log_failure("warning", evidence.failure, "; trying again")
+        else:
+            self._employer.on_verdict(self, verdict, call, evidence)
+        if verdict is Verdict.SKIP:
+            self.ledger.skip(call, time.monotonic())
+        return verdict
+
+    def on_end(self, process: WorkerProcess) -> None:
+        worker = process.worker
+        self.vault.close_region(process.region)
+        del self.processes[worker.index]
+        if self.ledger.roster.workers.get(worker.index) is worker:
+            self.ledger.remove(worker, time.monotonic())
+        if self._group.is_closing:
+            return
+        # After a failure, only to finish the items before it.
+        if not (self._group.findings.has_failed and self.ledger.finished):
+            self._hire(worker.index)
+        self.pump()

@@ -1,0 +1,63 @@
+"""Opening several descriptors as one step that either happens or does not."""
+
+import errno
+import fcntl
+import os
+import resource
+import socket
+from types import TracebackType
+
+
+class Descriptors:
+    """If the block raises, all that it opened is closed again. `theirs` are for the new process, by name."""
+
+    def __init__(self, purpose: str) -> None:
+        self.theirs: dict[str, int] = {}
+        self._purpose = purpose
+        self._sockets: list[socket.socket] = []
+        self._pipes: list[int] = []
+
+    def give(self, name: str, fd: int) -> int:
+        self.theirs[name] = fd
+        if fd <= 2:  # the host has closed a standard stream, whose number the new process will use
+            self.theirs[name] = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+            os.close(fd)
+        return self.theirs[name]
+
+    def socket(self, name: str) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        self._sockets.append(ours)
+        self.give(name, theirs.detach())
+        return ours
+
+    def pipe(self, name: str) -> int:
+        ours, theirs = os.pipe()
+        self._pipes.append(ours)
+        self.give(name, theirs)
+        return ours
+
+    def close_theirs(self) -> None:
+        while self.theirs:
+            os.close(self.theirs.popitem()[1])
+
+    def __enter__(self) -> "Descriptors":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            return
+        self.close_theirs()
+        for fd in self._pipes:
+            os.close(fd)
+        for ours in self._sockets:
+            ours.close()
+        if is_out_of_descriptors(error):
+            limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            advice = f"the limit of {limit} open files is reached (`ulimit -n`); each process needs four"
+            raise OSError(errno.EMFILE, f"cannot start {self._purpose}: {advice}") from None
+
+
+def is_out_of_descriptors(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno == errno.EMFILE

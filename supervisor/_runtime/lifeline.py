@@ -1,0 +1,151 @@
+"""Starting the guard and the keeper, talking to the keeper, and seeing both of them out."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from supervisor._child.sweep import SWEEP_SECONDS
+from supervisor._runtime.channel import Channel
+from supervisor._runtime.descriptors import Descriptors
+from supervisor._runtime.output import Output
+from supervisor._runtime.reactor import Reactor, Timer
+from supervisor._wire import linux, protocol
+from supervisor._wire.frames import Message, frame
+
+# Our package is found where the host found it. The host's path comes last, behind the standard library.
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv[3]); import supervisor; del sys.path[0]; sys.path += sys.argv[4:]; "
+    "from supervisor._child.guard import main; main()"
+)
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
+_SIGNALS_FOR_THE_HOST = signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+
+
+class Lifeline:
+    """`on_lost` hears "guard" or "keeper" and its exit status, should one die early. `on_gone` comes last."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        on_message: Callable[[Message], None],
+        on_lost: Callable[[str, int], None],
+        on_gone: Callable[[], None],
+    ) -> None:
+        self._reactor = reactor
+        self._on_lost = on_lost
+        self._on_gone = on_gone
+        self._closing = self._gone = self._guard_was_lost = False
+        self._batch: bytearray | None = None
+        self._deadline = Timer(reactor, self._give_up)
+        with Descriptors("the keeper") as fds:
+            lifeline, output = fds.socket("lifeline"), fds.pipe("output")
+            fds.give("host", linux.pidfd_open(os.getpid()))
+            self._guard = _start_guard(**fds.theirs)
+            fds.close_theirs()
+        self._guard_pidfd: int | None = linux.pidfd_open(self._guard.pid)
+        self._channel = Channel(reactor, lifeline, on_message, self._check)
+        self.output = Output(reactor, "keeper", {"stderr": output})
+        reactor.when_readable(self._guard_pidfd, self._on_guard_exit)
+
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+        self._channel.send(message, fds)
+
+    def send_signals(self, serial: int, *signals: int, whole_group: bool = True) -> None:
+        frames = b"".join(frame((protocol.SIGNAL, serial, int(each), whole_group)) for each in signals)
+        if self._batch is None:
+            self._channel.send_frames(frames)
+        else:
+            self._batch += frames
+
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        """Send the block's signals as one, so that no child hears of a stop long before the others."""
+        self._batch = batch = bytearray()
+        try:
+            yield
+        finally:
+            self._batch = None
+            if batch:
+                self._channel.send_frames(bytes(batch))
+
+    def wake(self) -> None:
+        """Someone may have suspended the guard, which in turn wakes the keeper."""
+        self._guard.send_signal(signal.SIGCONT)
+
+    def close(self) -> None:
+        """Have the keeper kill whatever is left, and exit."""
+        if not self._closing:
+            self._closing = True
+            self._channel.end_sending()
+            self._hurry()
+
+    def _hurry(self) -> None:
+        self.wake()
+        if not self._gone and not self._deadline.is_set:
+            self._deadline.set(SWEEP_SECONDS + 1)
+
+    def _on_guard_exit(self) -> None:
+        self._forget_guard()
+        self._channel.drain()
+        if not self._channel.has_ended and not self._closing:
+            self._guard_was_lost = True
+            self._on_lost("guard", self._guard.returncode)
+        self._check()
+
+    def _forget_guard(self) -> None:
+        if self._guard_pidfd is not None:
+            self._reactor.loop.remove_reader(self._guard_pidfd)
+            os.close(self._guard_pidfd)
+            self._guard_pidfd = None
+            self._guard.poll()
+
+    def _check(self) -> None:
+        if self._channel.has_ended:
+            if self._guard_pidfd is None:
+                self._finish()
+            else:
+                self._hurry()
+
+    def _give_up(self) -> None:
+        if self._guard.poll() is None and not self._guard_was_lost:
+            self._guard_was_lost = True
+            self._guard.kill()
+            self._deadline.set(1)
+        else:
+            self._forget_guard()
+            self._finish()
+
+    def _finish(self) -> None:
+        if self._gone:
+            return
+        self._gone = True
+        self._deadline.cancel()
+        self._channel.close()
+        self.output.close()
+        if not self._closing and not self._guard_was_lost:
+            status = self._guard.returncode or 0
+            self._on_lost("keeper", 128 - status if status > 128 else status)
+        self._on_gone()
+
+
+def _start_guard(lifeline: int, output: int, host: int) -> "subprocess.Popen[bytes]":
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    path = [entry for entry in sys.path if isinstance(entry, str) and entry]
+    # The mask is inherited, so that no signal can end the guard before it has started.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS_FOR_THE_HOST)
+    try:
+        # Popen uses vfork: unlike the event loops' own spawning, it runs none of the host's at-fork hooks.
+        return subprocess.Popen(
+            [sys.executable, *flags, "-P", "-c", _BOOT, str(lifeline), str(host), _PACKAGE_PARENT, *path],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=(lifeline, host),
+            start_new_session=True,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,0 +1,141 @@
+"""Logging that never holds up supervision, and never configures anything in the host."""
+
+import asyncio
+import os
+import select
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, MutableMapping
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from supervisor._core.limits import MAX_UNWRITTEN_LOG_BYTES
+from supervisor._core.text import printable, shorten
+
+_FLUSH_SECONDS = 1.0
+_SHOWN_CHARACTERS = 8000
+
+
+class BackgroundWriter:
+    """Writes text from a thread. When the reader has stalled for too long, it drops lines and says so."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._queue: deque[str | Callable[[], object]] = deque()
+        self._changed = threading.Condition()
+        self._unwritten = 0
+        self._dropped = 0
+        self._thread: threading.Thread | None = None
+
+    def write(self, text: str) -> None:
+        with self._changed:
+            if self._unwritten > MAX_UNWRITTEN_LOG_BYTES:
+                self._dropped += 1
+            else:
+                self._unwritten += len(text)
+                self._enqueue(text)
+
+    async def flush(self) -> None:
+        """Wait until all is written, but not for long."""
+        if not self._unwritten:
+            return
+        loop, written = asyncio.get_running_loop(), asyncio.Event()
+        with self._changed:
+            self._enqueue(lambda: loop.call_soon_threadsafe(written.set))
+        timer = loop.call_later(_FLUSH_SECONDS, written.set)
+        try:
+            await written.wait()
+        finally:
+            timer.cancel()
+
+    def _enqueue(self, entry: str | Callable[[], object]) -> None:
+        self._queue.append(entry)
+        self._changed.notify()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="supervisor log", daemon=True)
+            self._thread.start()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue)
+                entries, self._queue = self._queue, deque()
+                dropped, self._dropped = self._dropped, 0
+            text = "".join(entry for entry in entries if isinstance(entry, str))
+            with suppress(Exception):
+                self._write(text)
+            with self._changed:
+                self._unwritten -= len(text)
+            if dropped:
+                log("warning", f"{dropped} log lines were dropped: they were not being read")
+            for entry in entries:
+                if callable(entry):
+                    with suppress(RuntimeError):  # its loop has closed
+                        entry()
+
+
+def write_to_stderr(text: str) -> None:
+    stream: Any = sys.stderr
+    if stream is not sys.__stderr__:  # as in a notebook
+        stream.write(text)
+        stream.flush()
+        return
+    # Past the stream's lock, which a stalled thread would still hold when the interpreter exits.
+    data = memoryview(text.encode(sys.stderr.encoding, "backslashreplace"))
+    while data:
+        try:
+            data = data[os.write(2, data) :]
+        except BlockingIOError:
+            poller = select.poll()
+            poller.register(2, select.POLLOUT)
+            poller.poll()
+
+
+stderr = BackgroundWriter(write_to_stderr)
+
+
+class LineLogger:
+    """The last link of a structlog chain: hands each rendered line to `write`."""
+
+    def __init__(self, write: Callable[[str], object] = stderr.write) -> None:
+        self._write = write
+
+    def msg(self, line: str) -> None:
+        self._write(line + "\n")
+
+    debug = info = warning = error = critical = msg
+
+
+def render_line(_: object, level: str, event: MutableMapping[str, Any]) -> str:
+    """A structlog renderer. Every line of a child's output carries its name, and stays text."""
+    label = f"[{event['process'] if 'stream' in event else 'supervisor'}]"
+    if level != "info" or "logger" in event:
+        label += f" {level}:"
+    if "logger" in event:
+        label += f" {event['logger']}:"
+    text = event["event"] if "stream" in event else shorten(event["event"], _SHOWN_CHARACTERS)
+    prefix = f"{time.strftime('%H:%M:%S')} {printable(label)} "
+    return prefix + printable(text).replace("\n", "\n" + prefix)
+
+
+_fallback = structlog.BoundLogger(LineLogger(), [render_line], {})
+
+
+def log(level: str, event: str, **fields: object) -> None:
+    """Log through the host's structlog configuration, or to standard error if it has none.
+
+    A child's output has the fields `process` and `stream`, and `logger` if it is a `logging` record.
+    """
+    with suppress(Exception):
+        if structlog.is_configured():
+            getattr(structlog.get_logger("supervisor"), level)(event, **fields)
+        elif level != "debug" or "stream" in fields:
+            getattr(_fallback, level)(event, **fields)

@@ -1,0 +1,52 @@
+"""What a child is to be, and the request that tells the keeper so."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+# They are meant for the supervisor alone.
+_NOT_INHERITED = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    role: Literal["command", "function", "worker"]
+    settings: Any = None  # the command's arguments, or what the role's `run` is given
+    env: Mapping[str, str | None] = field(default_factory=dict)  # on top of the host's; None removes
+    cwd: str | None = None
+    fds: Mapping[str, int] = field(default_factory=dict)  # the child gets copies; "stdin" and "stdout" are its own
+    stage: str | None = None
+    rank: int | None = None
+    index: int = 0
+    count: int = 1
+    seed: int = 0
+    lanes: int = 0
+    timeout: float | None = None
+    service: bool = False
+    errand: bool = False  # ours, not the user's: it is in no log and no report
+
+    def request(self, folder: Path | None, log_level: int) -> dict[str, Any]:
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        env = {name: value for name, value in {**inherited, **self.env}.items() if value is not None}
+        here = "/"
+        with suppress(FileNotFoundError):
+            here = os.getcwd()
+        own_path = (self.env.get("PYTHONPATH") or "").split(os.pathsep)
+        path = [*([str(folder)] if folder else []), *filter(None, own_path), *sys.path]
+        return {
+            "role": self.role,
+            "command": self.settings if self.role == "command" else None,
+            "identity": (self.name, self.stage, self.index, self.count, self.seed),
+            "seeds_libraries": self.role == "worker",
+            "env": env,
+            "cwd": os.path.join(here, folder or "", self.cwd or ""),
+            "path": [os.path.normpath(os.path.join(here, entry)) for entry in path],
+            "argv": [str(argument) for argument in sys.argv],
+            "lanes": self.lanes,
+            "log_level": log_level,
+        }

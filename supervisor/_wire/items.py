@@ -1,0 +1,126 @@
+"""Turning items into chunks and back."""
+
+import io
+import pickle
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from supervisor._core.chunk import INTS, PICKLES, RAW, SHARED, TEXT, Chunk, Slot
+from supervisor._core.limits import KIB, MAX_ITEM_BYTES
+from supervisor._core.text import describe_size, shorten
+from supervisor._wire import pickling
+from supervisor._wire.arena import Arena, Region
+
+# From this size on, a frame of its own costs an item less than two trips through sockets.
+LARGE = 32 * KIB
+
+PackedChunk = tuple[int, Any, Any, int]  # kind, table, payload, size of the slot
+
+_repr = reprlib.Repr()
+_repr.maxstring = _repr.maxother = _repr.maxlong = 300
+_repr.maxlist = _repr.maxtuple = _repr.maxdict = _repr.maxset = 10
+
+
+def pack(chunk: Chunk) -> PackedChunk:
+    return chunk.kind, chunk.table, chunk.payload, chunk.slot.size if chunk.slot else 0
+
+
+def unpack(packed: PackedChunk, claim: Callable[[int, int], Slot] | None = None) -> Chunk:
+    kind, table, payload, slot_size = packed
+    words = memoryview(table).cast("B").cast("q")
+    slot = claim(words[0], slot_size) if claim and kind == SHARED else None
+    return Chunk(kind, words, memoryview(payload), slot)
+
+
+def pack_bytes(kind: int, data: bytes) -> PackedChunk:
+    check_size(len(data))
+    return kind, _word(len(data)), data, 0
+
+
+def pack_alone(item: object, region: Region | None) -> PackedChunk:
+    """Encode an item as a chunk of its own: in the arena if it is large and there is room."""
+    buffers: list[memoryview] = []
+
+    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+        memory = buffer.raw()
+        if len(memory) >= LARGE:
+            buffers.append(memory)
+        return len(memory) < LARGE
+
+    data = pickling.dumps(item, keep_in_band if region else None)
+    check_size(len(data) + sum(map(len, buffers)))
+    if region and (buffers or len(data) >= LARGE):
+        try:
+            offset, size = region.store([data, *buffers])
+        except OSError:
+            return pack_bytes(PICKLES, pickling.dumps(item) if buffers else data)
+        return SHARED, _word(offset), b"", size
+    return pack_bytes(PICKLES, data)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_ITEM_BYTES:
+        limit = describe_size(MAX_ITEM_BYTES)
+        raise ValueError(f"an item of {describe_size(size)} is above the limit of {limit}: send it in parts")
+
+
+def decode(chunk: Chunk, arena: Arena | None, *, copy: bool = False) -> Iterable[Any]:
+    """The chunk's items. Each is unpickled only when it is reached, so an error points at the right one."""
+    if chunk.kind == INTS:
+        return chunk.table.tolist()
+    if chunk.slot is not None:
+        assert arena is not None
+        return _decode_shared(chunk.slot, arena, copy)
+    pieces = map(io.BytesIO(chunk.payload).read, chunk.table)
+    if chunk.kind == RAW:
+        return pieces
+    return map(bytes.decode if chunk.kind == TEXT else pickle.loads, pieces)
+
+
+def decode_all(chunks: list[Chunk], arena: Arena | None, *, copy: bool = False) -> Iterable[Any]:
+    if len(chunks) == 1:
+        return decode(chunks[0], arena, copy=copy)
+    return chain.from_iterable(decode(chunk, arena, copy=copy) for chunk in chunks)
+
+
+def _decode_shared(slot: Slot, arena: Arena, copy: bool) -> Iterator[Any]:
+    data, *buffers = arena.read(slot, copy=copy)
+    yield pickle.loads(data, buffers=buffers)
+
+
+def describe(item: object) -> str:
+    """A `repr` of one line and modest length, which never raises."""
+    try:
+        return shorten(" ".join(line.strip() for line in _repr.repr(item).splitlines()), 400)
+    except BaseException:
+        return f"<{type(item).__name__} object>"
+
+
+def describe_encoded(chunks: list[Chunk], arena: Arena | None, *, batched: bool) -> str:
+    """Describe the argument of one call, as it was before the call could change it."""
+    try:
+        items = list(decode_all(chunks, arena))
+    except BaseException:
+        return f"<{type_named_in(chunks[0], arena)} that cannot be unpickled>"
+    return describe(items if batched else items[0])
+
+
+def type_named_in(chunk: Chunk, arena: Arena | None) -> str:
+    import pickletools
+
+    data = arena.read(chunk.slot, copy=False)[0] if arena and chunk.slot else chunk.payload
+    names: list[object] = []
+    for opcode, argument, _ in pickletools.genops(bytes(data)):
+        if opcode.name == "STACK_GLOBAL" and len(names) >= 2:
+            return f"{names[-2]}.{names[-1]}"
+        if isinstance(argument, str):
+            names.append(argument)
+    return "item"
+
+
+def _word(value: int) -> memoryview:
+    word = memoryview(bytearray(8)).cast("q")
+    word[0] = value
+    return word

@@ -1,0 +1,96 @@
+"""The status page: memory that one child shares with the supervisor.
+
+A worker writes each result here as it finishes, before it sends them on together. So the supervisor can tell
+which item a worker is in, and collect the results before it, when the worker is dead or stuck holding the GIL.
+Every word has one writer, and nothing is locked.
+"""
+
+import mmap
+import os
+
+from supervisor._core.limits import KIB, MAX_JOB_CALLS, MIB
+from supervisor._wire import linux
+
+# The page's words, written by the child.
+BEATS = 0
+RUNNING_LANE = 1  # of coroutines: 1 + the lane whose code is running
+
+# A lane's words, written by the worker. The first five describe what it has not sent yet.
+JOB = 0
+FIRST = 1  # results sent
+COUNT = 2  # results in the table, which starts at 1
+KIND = 3
+CALLS_SENT = 4
+ENDS_COUNT = 5  # calls that a generator has finished since
+LANE_BEATS = 6
+THREAD = 7
+# Written by the supervisor, in a cache line of their own.
+ATTENTION = 8  # changes when the lane should report after its next result
+RECALLED = 9
+ABANDONED = 10
+
+_WORD = 8
+_LANE_WORDS = 16
+_STACK_SPACE = MIB
+
+
+class LaneArea:
+    def __init__(self, fd: int | None, offset: int, capacity: int, payload_size: int) -> None:
+        tables_size = _tables_size(capacity)
+        words = memoryview(linux.map_memory(fd, offset, tables_size)).cast("q")
+        self.capacity = capacity
+        self.words = words[:_LANE_WORDS]
+        self.table = words[_LANE_WORDS : _LANE_WORDS + capacity + 1]
+        self.ends = words[_LANE_WORDS + capacity + 1 :]
+        self.payload = linux.map_memory(fd, offset + tables_size, payload_size)
+
+    @property
+    def calls_done(self) -> int:
+        """For a lane whose calls have one result each."""
+        return self.words[FIRST] + self.words[COUNT]
+
+    @property
+    def generator_calls_done(self) -> int:
+        return self.words[CALLS_SENT] + self.words[ENDS_COUNT]
+
+
+class Page:
+    """With no descriptor it is private memory, and each end sees only its own words."""
+
+    def __init__(self, fd: int | None, lanes: int) -> None:
+        self.shared = fd is not None
+        self.stack_offset = _stack_offset(lanes)
+        self.words = memoryview(linux.map_memory(fd, 0, mmap.PAGESIZE)).cast("q")
+        capacity, payload_size = _lane_shape(lanes)
+        lane_size = _tables_size(capacity) + payload_size
+        self.lanes = [LaneArea(fd, mmap.PAGESIZE + lane * lane_size, capacity, payload_size) for lane in range(lanes)]
+        self._stacks = linux.map_memory(fd, self.stack_offset, _STACK_SPACE)
+
+    def read_stacks(self) -> str:
+        """What `faulthandler` has written."""
+        return self._stacks[: self._stacks.find(b"\0", 0)].decode(errors="backslashreplace")
+
+
+def create_page_file(lanes: int) -> int:
+    fd = linux.memfd_create("supervisor status")
+    try:
+        linux.allocate(fd, 0, _stack_offset(lanes) + mmap.PAGESIZE)
+        os.ftruncate(fd, _stack_offset(lanes) + _STACK_SPACE)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _lane_shape(lanes: int) -> tuple[int, int]:
+    return (MAX_JOB_CALLS, 256 * KIB) if lanes == 1 else (1000, 64 * KIB)
+
+
+def _tables_size(capacity: int) -> int:
+    size = (_LANE_WORDS + 2 * capacity + 1) * _WORD
+    return size + -size % mmap.PAGESIZE
+
+
+def _stack_offset(lanes: int) -> int:
+    capacity, payload_size = _lane_shape(lanes)
+    return mmap.PAGESIZE + lanes * (_tables_size(capacity) + payload_size)

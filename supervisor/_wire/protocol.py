@@ -1,0 +1,44 @@
+"""Every message, with the fields that follow its tag. Both ends always run the same version."""
+
+import signal
+
+# Lifeline, to the keeper.
+SPAWN = 1  # child id, request, names of the descriptors that come with it
+SIGNAL = 2  # child id, signal, whether to its whole process group
+
+# Lifeline, from the keeper.
+STARTED = 3  # child id, pid
+NOT_STARTED = 4  # child id, reason
+EXITED = 5  # child id, status (negative: a signal), peak memory, when
+SUSPENDED = 6  # child id, signal (0: it runs again)
+SURVIVORS = 7  # the pids that SIGKILL did not end
+
+# Control socket, to a child. Its end is a request to stop.
+BEGIN = 10  # the role's settings, pickled
+
+# Control socket, from a child.
+READY = 11  # whether its callable is a generator
+RETURNED = 12  # the pickled result
+FAILED = 13  # caught exception, when, whether after a stop request, item index, item
+CALL_FAILED = 14  # lane, job id, then as FAILED
+STOPPING = 15  # the main thread's stack
+TOTAL = 16  # how many items the source has
+BEAT = 17  # a heartbeat, where there is no shared memory to note it in
+
+# Data socket, to a worker. Its end is a request to stop.
+JOB = 20  # lane, job id, chunks, calls, origins, attempt, allowance, whether it follows a failure
+RESUME = 21  # lane, allowance
+FREE = 22  # offsets of its own slots that nobody uses any more
+DISMISS = 23
+
+# Data socket, from a worker.
+RESULTS = 24  # lane, job id, first, chunk, calls done, ends, seconds, one of the states below
+RELEASE = 25  # offsets of others' slots that it no longer uses
+
+GOING_ON, WAITING, ENDED = range(3)
+
+# `faulthandler` answers this without the GIL: it writes every thread's stack, then lets the process die.
+DUMP_AND_DIE = signal.SIGRTMAX - 3
+
+# A `logging` record is one line of standard error, however many lines its message has.
+NEWLINE_IN_RECORD = "\x1f"

@@ -1,0 +1,50 @@
+"""Tracebacks and stacks as text, with the supervisor's own frames left out."""
+
+import os
+import traceback
+from types import FrameType
+
+_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_BOOT_FILE = "<string>"
+
+
+def is_own(filename: str) -> bool:
+    return filename.startswith(_OWN_FOLDER)
+
+
+def format_exception(error: BaseException) -> str:
+    summary = traceback.TracebackException(type(error), error, error.__traceback__, compact=True)
+    pending = [summary]
+    while pending:
+        each = pending.pop()
+        each.stack[:] = _users_frames(each.stack)
+        linked = (each.__cause__, each.__context__, *(each.exceptions or ()))
+        pending.extend(other for other in linked if other is not None)
+    return "".join(summary.format(chain=True))
+
+
+def format_stack(frame: FrameType) -> str:
+    return "".join(traceback.format_list(_users_frames(traceback.extract_stack(frame)[1:])))
+
+
+def tidy_dump(dump: str) -> str | None:
+    """`faulthandler`'s output, less our frames and the threads that have no others."""
+    threads = []
+    for thread in dump.partition("\nExtension modules:")[0].split("\n\n"):
+        lines = thread.strip("\n").splitlines()
+        if lines and lines[-1].startswith(f'  File "{_BOOT_FILE}"'):
+            lines.pop()
+        kept = [line for line in lines if not line.startswith(f'  File "{_OWN_FOLDER}')]
+        if any(line.startswith("  File ") for line in kept):
+            threads.append("\n".join(kept) + "\n")
+    return "\n".join(threads) or None
+
+
+def _users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    kept: list[traceback.FrameSummary] = []
+    for frame in frames:
+        # What we call on the way to the user's code is as much noise as we are.
+        on_the_way = not kept and ("importlib" in frame.filename or "/asyncio/" in frame.filename)
+        if not is_own(frame.filename) and not on_the_way:
+            kept.append(frame)
+    return kept

@@ -1,0 +1,96 @@
+"""Carrying an exception to another process: as text first, and as itself where that can be done faithfully."""
+
+import pickle
+import re
+from contextlib import suppress
+from typing import NoReturn
+
+from supervisor._wire import pickling
+from supervisor._wire.tracebacks import format_exception
+
+Caught = tuple[str, str, str, bytes | None]  # type, message, traceback, pickle
+
+_HEADING = "Traceback (most recent call last):\n"
+_MAX_CHAIN = 20
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+
+
+class ExceptionWrapper:
+    """An exception with its traceback, in a form that always pickles. Its `str()` says what happened where."""
+
+    def __init__(self, exc: BaseException, where: str = "in a child process") -> None:
+        self._caught = capture(exc)
+        self._where = where
+
+    def __str__(self) -> str:
+        return note_for(self._caught, self._where)
+
+    def reraise(self) -> NoReturn:
+        """Raise the exception as itself, with this as a note; or `ProcessFailed` where that is not safe."""
+        from supervisor._core.report import ProcessFailed
+
+        error = rebuild(self._caught, self._where)
+        raise ProcessFailed(str(self)) if error is None else error
+
+
+def capture(error: BaseException) -> Caught:
+    name, message = type(error).__name__, _message_of(error)
+    try:
+        text = format_exception(error)
+    except Exception:
+        text = f"{name}: {message}\n"
+    return name, message, text, _pickle_chain(error) if _is_safe_to_raise(error) else None
+
+
+def note_for(caught: Caught, where: str) -> str:
+    name, _, text, _ = caught
+    return f"Caught {name} {where}.\nOriginal {_HEADING}{text.removeprefix(_HEADING).rstrip()}"
+
+
+def rebuild(caught: Caught, where: str) -> BaseException | None:
+    """The original exception with its note, unless it would come out different."""
+    name, message, _, pickled = caught
+    if pickled is None:
+        return None
+    try:
+        (_, first), *chain = pickle.loads(pickled)
+        error = pickle.loads(first)
+        same_message = _ADDRESS.sub("", _message_of(error)) == _ADDRESS.sub("", message)
+        if not (isinstance(error, BaseException) and type(error).__name__ == name and same_message):
+            return None
+        # Not `add_note`, which a frozen dataclass refuses.
+        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note_for(caught, where)]
+    except Exception:
+        return None
+    with suppress(Exception):
+        last = error
+        for link, data in chain:
+            BaseException.__setattr__(last, link, pickle.loads(data))
+            last = getattr(last, link)
+    return error
+
+
+def _is_safe_to_raise(error: BaseException) -> bool:
+    """False for those that would steer the parent: end its loop, cancel its task, make it exit."""
+    steering = isinstance(error, StopIteration | StopAsyncIteration) or type(error).__name__ == "CancelledError"
+    return isinstance(error, Exception) and not steering
+
+
+def _pickle_chain(error: BaseException) -> bytes | None:
+    """The exception, then as much of what led to it as pickles. The text has all of it in any case."""
+    chain: list[tuple[str, bytes]] = []
+    link = ""
+    current: BaseException | None = error
+    with suppress(Exception):
+        while current is not None and len(chain) < _MAX_CHAIN:
+            chain.append((link, pickling.dumps(current)))
+            link = "__cause__" if current.__suppress_context__ else "__context__"
+            current = getattr(current, link)
+    return pickle.dumps(chain) if chain else None
+
+
+def _message_of(error: object) -> str:
+    try:
+        return str.__str__(str(error))
+    except BaseException:
+        return "<exception str() failed>"

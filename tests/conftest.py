@@ -1,0 +1,42 @@
+"""Every test is checked for leftovers.
+
+This process adopts orphans, so whatever a test leaves running, in any session, shows up as its descendant.
+"""
+
+import gc
+import os
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from supervisor._wire import linux
+from tests.processes import descendants, describe, open_descriptors
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _adopt_orphans():
+    import uvloop
+
+    linux.adopt_orphans()
+    loop = uvloop.new_event_loop()  # libuv keeps a pipe from its first loop on
+    loop.run_until_complete(loop.run_in_executor(None, int))
+    loop.close()
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left(_adopt_orphans):
+    before = open_descriptors()
+    yield
+    left = descendants()
+    names = [describe(process) for process in left]
+    for process in left:
+        process.kill()
+    psutil.wait_procs(left, timeout=5)
+    assert not names, "processes were left behind"
+    if open_descriptors() - before:
+        gc.collect()
+    assert not [os.readlink(f"/proc/self/fd/{fd}") for fd in open_descriptors() - before], "descriptors were left open"
