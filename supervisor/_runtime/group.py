@@ -30,7 +30,7 @@ class Group:
     """Make one inside the event loop; that starts the keeper. End it with `close` or `stop`, then `wait_closed`.
 
     It runs on callbacks alone, so no cancellation can come between a failure and the end of the last process.
-    `folder` is the children's working folder, and first on their path.
+    `folder` is the children's working folder, and on their path.
     """
 
     def __init__(

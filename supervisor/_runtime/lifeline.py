@@ -51,6 +51,10 @@ class Lifeline:
         self.output = Output(reactor, "keeper", {"stderr": output})
         reactor.when_readable(self._guard_pidfd, self._on_guard_exit)
 
+    @property
+    def guard_pid(self) -> int:
+        return self._guard.pid
+
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         self._channel.send(message, fds)
 

@@ -37,7 +37,7 @@ class Spec:
         with suppress(FileNotFoundError):
             here = os.getcwd()
         own_path = (self.env.get("PYTHONPATH") or "").split(os.pathsep)
-        path = [*([str(folder)] if folder else []), *filter(None, own_path), *sys.path]
+        path = [*filter(None, own_path), *(_path_with(folder) if folder else sys.path)]
         return {
             "role": self.role,
             "command": self.settings if self.role == "command" else None,
@@ -50,3 +50,10 @@ class Spec:
             "lanes": self.lanes,
             "log_level": log_level,
         }
+
+
+def _path_with(folder: Path) -> list[str]:
+    """Behind the standard library: ahead of it, a stray queue.py would break whatever imports queue next."""
+    library = os.path.dirname(os.__file__)
+    after = max((at + 1 for at, entry in enumerate(sys.path) if entry == library or "lib-dynload" in entry), default=0)
+    return [*sys.path[:after], str(folder), *sys.path[after:]]
