@@ -76,7 +76,7 @@ def _decode_leniently(line: str, path: str, number: int) -> Any:
     except json.JSONDecodeError as error:
         excerpt = line[max(0, error.pos - 40) : error.pos + 40]
         problem = f"not one JSON value: {error.msg.removesuffix(' at')} at column {error.colno}: {excerpt!r}"
-    raise _bad(path, number, problem)
+    raise _bad(path, number, problem) from None
 
 
 def _blocks(path: str) -> Iterator[tuple[int, list[str]]]:

@@ -87,6 +87,19 @@ class Config:
     def folder(self) -> Path:
         return self.file.parent
 
+    @property
+    def reads_stdin(self) -> bool:
+        return self.source in (PathSource("lines", STANDARD_STREAM), PathSource("jsonl", STANDARD_STREAM))
+
+    @property
+    def writes_stdout(self) -> bool:
+        return self.sink == JsonlSink(STANDARD_STREAM)
+
+    @property
+    def callables(self) -> list[Named]:
+        calls = (getattr(part, "call", None) for part in (self.source, *self.stages, self.sink))
+        return [call for call in calls if isinstance(call, Named)]
+
 
 def load_config(path: str) -> Config:
     document = read_document(path)
@@ -126,7 +139,7 @@ def _source(table: dict[str, Any], folder: str) -> CallSource | PathSource:
         given = _read(table, SOURCE_KEYS)
         key = _one_of(given, "call", "files", "lines", "jsonl")
         if key != "call":
-            return PathSource(key, os.path.expanduser(given[key]))
+            return PathSource(key, _path(given[key], "/dev/stdin"))
         return CallSource(_named(given, "source", folder, takes_item=False), given.get("kwargs", {}))
 
 
@@ -147,7 +160,12 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | JsonlSink:
             return Stage(**given, name="sink")
         if given["jsonl"].endswith(".gz"):
             raise ValueError("jsonl is written uncompressed; drop .gz, or pipe standard output through gzip")
-        return JsonlSink(os.path.expanduser(given["jsonl"]))
+        return JsonlSink(_path(given["jsonl"], "/dev/stdout"))
+
+
+def _path(spelled: str, standard_stream: str) -> str:
+    # In a child, /dev/stdin and /dev/stdout are not ours unless we hand them over.
+    return STANDARD_STREAM if spelled == standard_stream else os.path.expanduser(spelled)
 
 
 def _named(given: dict[str, Any], where: str, folder: str, *, takes_item: bool = True) -> Named:
@@ -159,7 +177,8 @@ def _named(given: dict[str, Any], where: str, folder: str, *, takes_item: bool =
         raise ValueError(f'call must be "module:function", not {reference!r}')
     if meant != reference:
         raise ValueError(f'call must be "module:function", not {reference!r}; did you mean {meant!r}?')
-    return Named(reference, where, folder, given.get("kwargs", ()), takes_item=takes_item)
+    keywords = tuple(given.get("kwargs", ()))
+    return Named(reference, where, folder, keywords, takes_item=takes_item, is_retried=bool(given.get("retries")))
 
 
 def _read(table: dict[str, Any], keys: Keys, also: tuple[str, ...] = ()) -> dict[str, Any]:

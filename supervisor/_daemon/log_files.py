@@ -11,7 +11,6 @@ import aiofiles.os
 
 from supervisor._core.limits import MAX_UNWRITTEN_LOG_BYTES, MIB
 from supervisor._daemon.state import file_name_for
-from supervisor._daemon.threads import ExpendableThread
 
 # A full file becomes NAME.log.1, so each log takes up to twice this.
 MAX_LOG_FILE_BYTES = 8 * MIB
@@ -26,7 +25,6 @@ class LogFiles:
     def __init__(self, folder: Path, on_error: Callable[[OSError], None]) -> None:
         self._folder = folder
         self._on_error: Callable[[OSError], None] | None = on_error
-        self._thread = ExpendableThread()
         self._unwritten: dict[str, bytearray] = {}
         self._unwritten_bytes = 0
         self._dropped: dict[str, int] = {}
@@ -70,7 +68,7 @@ class LogFiles:
     async def _write(self, path: Path, data: bytearray) -> None:
         # No file is kept open: there may be thousands, and logrotate may move them.
         while data:
-            async with aiofiles.open(path, "ab", opener=_open_private, executor=self._thread) as file:
+            async with aiofiles.open(path, "ab", opener=_open_private) as file:
                 used = os.fstat(file.fileno()).st_size
                 fits = data.rfind(b"\n", 0, max(MAX_LOG_FILE_BYTES - used, 0)) + 1
                 if not fits and not used:
@@ -78,7 +76,7 @@ class LogFiles:
                 await file.write(data[:fits])
             del data[:fits]
             if data:
-                await aiofiles.os.replace(path, f"{path}.1", executor=self._thread)
+                await aiofiles.os.replace(path, f"{path}.1")
 
 
 def _open_private(path: str, flags: int) -> int:

@@ -1,21 +1,18 @@
-"""What the signals sent to the command mean, and how it ends by one."""
+"""What the signals sent to the command mean."""
 
 import asyncio
-import os
 import signal
-import sys
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NoReturn
+
+from supervisor._daemon.process import heeded_signals
 
 
 class Urgency(IntEnum):
+    NONE = 0
     FINISH = 1  # take no more items, and let those in flight through
     STOP = 2
     KILL = 3
-
-
-_FIRST_MEANING = {signal.SIGTERM: Urgency.FINISH, signal.SIGHUP: Urgency.FINISH, signal.SIGINT: Urgency.STOP}
 
 
 class StopSignals:
@@ -23,25 +20,18 @@ class StopSignals:
 
     def __init__(self, obey: Callable[[signal.Signals, Urgency], None]) -> None:
         self.first: signal.Signals | None = None
-        self._urgency = 0
+        self._urgency = Urgency.NONE
         self._obey = obey
-        for number in _FIRST_MEANING:
-            if signal.getsignal(number) != signal.SIG_IGN:  # nohup, or a shell's background job
-                asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
+        for number in heeded_signals():
+            asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
 
     def _receive(self, number: signal.Signals) -> None:
         self.first = self.first or number
-        urgency = _FIRST_MEANING[number]
-        # Only a person repeats a signal out of impatience. `timeout` and its like send SIGTERM twice anyway.
-        if number == signal.SIGINT and self._urgency >= Urgency.STOP:
-            urgency = Urgency.KILL
+        # Only Ctrl-C is repeated out of impatience. `timeout` and its like send SIGTERM twice as a matter of course.
+        if number != signal.SIGINT:
+            urgency = Urgency.FINISH
+        else:
+            urgency = Urgency.STOP if self._urgency < Urgency.STOP else Urgency.KILL
         if urgency > self._urgency:
             self._urgency = urgency
             self._obey(number, urgency)
-
-
-def end_by(number: signal.Signals) -> NoReturn:
-    """Dies of the signal, which is how a shell's loop or systemd knows that it was obeyed."""
-    signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-    sys.exit(128 + number)  # The kernel spares PID 1.

@@ -1,7 +1,6 @@
 """Callables that are known by name, so that only a child ever imports them."""
 
 import importlib
-import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -17,7 +16,7 @@ class BadName(Exception):
 class Named:
     """Stands in for the callable `module:attribute`.
 
-    `table` says where the name was written, and `folder` is where its module may lie. The callable has to
+    `table` says where the name was written, and `folder` is that file's, which is on the path. The callable has to
     accept `keywords`, and an item too if `takes_item`.
     """
 
@@ -29,12 +28,14 @@ class Named:
         keywords: Iterable[str] = (),
         *,
         takes_item: bool = True,
+        is_retried: bool = False,
     ) -> None:
         self.reference = reference
         self.table = table
         self.folder = folder
         self.keywords = tuple(keywords)
         self.takes_item = takes_item
+        self.is_retried = is_retried
         self.__name__ = reference.rpartition(":")[2]
 
     def __repr__(self) -> str:
@@ -44,6 +45,8 @@ class Named:
         return self.load()(*args, **kwargs)
 
     def load(self) -> Callable[..., Any]:
+        import inspect  # not at the top, where every keeper would pay for it
+
         owner, _, attribute = self.reference.partition(":")
         found: Any = self._import(owner)
         for part in attribute.split("."):
@@ -54,10 +57,12 @@ class Named:
         if not callable(found):
             raise self._bad("call", f"{self} is of type {type(found).__name__}, not a function or a class")
         self._check_signature(found)
+        body = found.__call__ if isinstance(found, type) else found
+        if self.is_retried and (inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)):
+            raise self._bad("retries", f"{self} is a generator, whose first results may have been delivered")
         return found  # type: ignore[no-any-return]
 
     def _import(self, module: str) -> ModuleType:
-        _search_after_standard_library(self.folder)
         self._check_not_hidden(module.partition(".")[0])
         try:
             return importlib.import_module(module)
@@ -89,6 +94,8 @@ class Named:
             raise self._bad("call", f"{file} is hidden by {rival}; rename it")
 
     def _check_signature(self, call: Callable[..., Any]) -> None:
+        import inspect
+
         built_first = self.takes_item and isinstance(call, type) and _instances_are_callable(call)
         try:
             # A decorator may supply arguments, so only the outermost signature binds the caller.
@@ -96,17 +103,18 @@ class Named:
         except (TypeError, ValueError):
             return  # Much that is written in C has none.
         parameters = signature.parameters.values()
+        outline = f"{self}({', '.join(signature.parameters)})"  # A default may be a secret.
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             for keyword in self.keywords:
                 if keyword not in signature.parameters:
                     hint = suggestion(keyword, signature.parameters)
-                    raise self._bad("kwargs", f"{self}{_outline(signature)} takes no {keyword!r}{hint}")
+                    raise self._bad("kwargs", f"{outline} takes no {keyword!r}{hint}")
         item = ["item"] if self.takes_item and not built_first else []
         try:
             signature.bind(*item, **dict.fromkeys(self.keywords))
         except TypeError as error:
             arguments = ", ".join(item + [f"{keyword}=..." for keyword in self.keywords])
-            problem = f"{self}{_outline(signature)} cannot be called as {self.__name__}({arguments}): {error}"
+            problem = f"{outline} cannot be called as {self.__name__}({arguments}): {error}"
             if str(error).startswith("missing"):
                 raise self._bad("kwargs", f"{problem}; add it to kwargs") from None
             raise self._bad("call", problem) from None
@@ -119,6 +127,11 @@ def resolve(call: Any) -> Any:
     return call.load() if isinstance(call, Named) else call
 
 
+def load_all(names: Iterable[Named]) -> None:
+    for name in names:
+        name.load()
+
+
 def suggestion(wrong: str, names: Iterable[str]) -> str:
     """The end of a message that offers the name nearest to `wrong`, or nothing if none is near."""
     from difflib import get_close_matches
@@ -128,18 +141,5 @@ def suggestion(wrong: str, names: Iterable[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def _search_after_standard_library(folder: str) -> None:
-    # Any earlier, and a stray queue.py would break whichever library happens to import queue next.
-    if folder not in sys.path:
-        library = os.path.dirname(os.__file__)
-        standard = [at for at, entry in enumerate(sys.path) if entry == library or "lib-dynload" in entry]
-        sys.path.insert(max(standard, default=-1) + 1, folder)
-
-
 def _instances_are_callable(cls: type) -> bool:
     return any("__call__" in vars(base) for base in cls.__mro__)
-
-
-def _outline(signature: inspect.Signature) -> str:
-    """The parameters' names alone: annotations are long, and a default may be a secret."""
-    return f"({', '.join(signature.parameters)})"

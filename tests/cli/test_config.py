@@ -120,6 +120,4 @@ def test_report_may_not_replace_the_results(load):
 
 def test_every_key_is_documented():
     manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert [
-        key for key in {*TOP_KEYS, *SOURCE_KEYS, *STAGE_KEYS, *SINK_KEYS} if f"`{key}`" not in manual
-    ] == []
+    assert [key for key in {*TOP_KEYS, *SOURCE_KEYS, *STAGE_KEYS, *SINK_KEYS} if f"`{key}`" not in manual] == []

@@ -24,7 +24,7 @@ class Model:
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     for name in ("named_jobs", "queue", "colorsys"):
         (tmp_path / f"{name}.py").write_text(CODE)
     (tmp_path / "named_broken.py").write_text("import not_installed_anywhere")

@@ -1,0 +1,77 @@
+"""What the commands that start children share: their group, their signals and their exit status."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from supervisor._cli.config import Config
+from supervisor._cli.console import Console
+from supervisor._cli.document import BadConfig
+from supervisor._cli.summary import render_report
+from supervisor._cli.terminal import Look
+from supervisor._core.report import Report
+from supervisor._daemon.process import reap_strangers
+from supervisor._daemon.signals import StopSignals, Urgency
+from supervisor._runtime.findings import evidence_of
+from supervisor._runtime.group import Group
+from supervisor._runtime.log import log
+from supervisor._wire.named import BadName
+
+COMPLETED, FAILED, BAD_USAGE = 0, 1, 2
+
+
+class Foreground:
+    """A group that obeys the command's signals. Set `finish` while there is a gentler way than to stop it."""
+
+    def __init__(self, config: Config) -> None:
+        self.finish: Callable[[], None] | None = None
+        self._signals = StopSignals(self._obey)
+        self.group = Group(
+            grace=config.grace,
+            name=config.name,
+            seed=config.options.seed,
+            folder=config.folder,
+            log_level=logging.INFO,
+        )
+        if os.getpid() == 1:
+            threading.Thread(target=reap_strangers, args=[self.group.lifeline.guard_pid], daemon=True).start()
+
+    def fail(self, error: OSError) -> None:
+        """Fails the run for want of something that the system would not give us."""
+        self.group.fail(evidence_of((type(error).__name__, str(error), "", None), "supervisor"))
+
+    def final_report(self) -> Report:
+        """Raises BadConfig if all that went wrong is that a child found a mistake in the file."""
+        report = self.group.report
+        if report.root_cause is not None and report.root_cause.type == BadName.__name__:
+            raise BadConfig(report.root_cause.message)
+        return report
+
+    def exit_status(self, *, failed: bool) -> int:
+        """Negative for a signal. To die of SIGTERM would tell systemd that all went well, so a failure outranks it."""
+        received = self._signals.first
+        if received == signal.SIGINT or (received and not failed):
+            return -received
+        return FAILED if failed else COMPLETED
+
+    def _obey(self, received: signal.Signals, urgency: Urgency) -> None:
+        group = self.group
+        if group.closed.is_set():
+            return
+        if urgency is Urgency.KILL:
+            log("warning", f"{received.name} again: killing every process")
+            group.kill()
+        elif urgency is Urgency.FINISH and self.finish is not None and not group.is_stopping:
+            log("info", f"{received.name}: finishing the items in flight, for up to {group.grace:g} s")
+            group.stop_is_expected = True
+            group.reactor.call(self.finish)
+        else:
+            log("info", f"{received.name}: stopping" + ("; Ctrl-C again kills" if urgency is Urgency.STOP else ""))
+            group.stop()
+
+
+def show_report(report: Report, console: Console) -> None:
+    if not console.as_json and (plain := render_report(report, Look())):
+        console.show_summary(render_report(report, Look.of_stderr()), plain)
