@@ -1,4 +1,4 @@
-"""The `jsonl` sink. The last stage's workers encode their own results, so the sink process only writes."""
+"""Results as JSON lines. The last stage's workers do this in place of pickling, so it is hot."""
 
 import math
 import os
@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-
-CLOSED_PIPE = -1
 
 
 class NotJSON(ValueError):
@@ -26,39 +24,6 @@ def encode(result: object) -> bytes:
     if b"null" in line and (found := _non_finite(result)):
         raise NotJSON(f"the result cannot be written as JSON: result{found}; use None or a string instead")
     return line + b"\n"
-
-
-class Writer:
-    """Writes encoded lines to `target`: a path, whose file it replaces, or an open descriptor."""
-
-    def __init__(self, target: str | int) -> None:
-        if isinstance(target, str):
-            os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-            target = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-        self._descriptor = target
-
-    def __call__(self, lines: list[bytes]) -> int:
-        """Returns the number of lines written, or CLOSED_PIPE if nobody reads them any more."""
-        unwritten = memoryview(b"".join(lines))
-        while unwritten:
-            try:
-                unwritten = unwritten[os.write(self._descriptor, unwritten) :]
-            except BlockingIOError:
-                self._wait_for_room()
-            except BrokenPipeError:
-                return CLOSED_PIPE
-        return len(lines)
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-    def _wait_for_room(self) -> None:
-        # Whoever shares an inherited descriptor may have made it non-blocking, and relies on that.
-        import select
-
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLOUT)
-        poller.poll()
 
 
 def _plain(value: Any) -> object:

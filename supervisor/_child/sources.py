@@ -76,6 +76,8 @@ def _decode_leniently(line: str, path: str, number: int) -> Any:
     except json.JSONDecodeError as error:
         excerpt = line[max(0, error.pos - 40) : error.pos + 40]
         problem = f"not one JSON value: {error.msg.removesuffix(' at')} at column {error.colno}: {excerpt!r}"
+    if line.strip() in ("[", "{"):
+        problem += "; this looks like indented JSON, and JSON Lines has one whole value on each line"
     raise _bad(path, number, problem) from None
 
 

@@ -1,7 +1,9 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
+import gc
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -40,28 +42,32 @@ def run(file: str, report: str | None, log_format: str, state_dir: str | None) -
     from supervisor._cli.run import run_file
 
     path = None if report is None else Path(report).absolute()
-    _complete(lambda: run_file(file, path, state_dir, as_json=log_format == "json"))
+    _complete(partial(run_file, report_path=path, state_dir=state_dir), file, as_json=log_format == "json")
 
 
 @commands.command(short_help="Find mistakes in a TOML file without running it.")
 @click.argument("file")
 @_state_dir
 def check(file: str, state_dir: str | None) -> None:
-    """Validate the TOML file FILE, and import its callables in a child. Nothing is called or written.
+    """Validate the TOML file FILE, and import its callables in a child. None is called, and no output is touched.
 
     Exit status: 0 valid, 1 an import failed, 2 bad usage or configuration.
     """
     _import_structlog_alone()
     from supervisor._cli.check import check_file
 
-    _complete(lambda: check_file(file, state_dir))
+    _complete(partial(check_file, state_dir=state_dir), file)
 
 
-def _complete(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
+def _complete(command: Callable[..., Awaitable[int]], file: str, *, as_json: bool = False) -> NoReturn:
     import uvloop
 
+    from supervisor._cli.foreground import carry_out
+
+    gc.freeze()
+    gc.enable()
     # The loop is never closed: that would take our signal handlers away just before the end.
-    end(uvloop.new_event_loop().run_until_complete(command()))
+    end(uvloop.new_event_loop().run_until_complete(carry_out(command, file, as_json=as_json)))
 
 
 def _import_structlog_alone() -> None:

@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import MutableMapping
 from datetime import UTC, datetime
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import structlog
 
 from supervisor._cli.terminal import Look
 from supervisor._core.text import printable
-from supervisor._daemon.log_files import LogFiles
 from supervisor._runtime import log
 from supervisor._wire.named import BadName
+
+if TYPE_CHECKING:
+    from supervisor._daemon.log_files import LogFiles
 
 Event = MutableMapping[str, Any]
 

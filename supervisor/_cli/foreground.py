@@ -4,7 +4,8 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Self
 
 from supervisor._cli.config import Config
 from supervisor._cli.console import Console
@@ -22,6 +23,21 @@ from supervisor._wire.named import BadName
 COMPLETED, FAILED, BAD_USAGE = 0, 1, 2
 
 
+async def carry_out(command: Callable[[str, Console], Awaitable[int]], file: str, *, as_json: bool) -> int:
+    """Returns the exit status, negative for a signal."""
+    console = Console(as_json=as_json)
+    try:
+        return await command(file, console)
+    except BadConfig as error:
+        console.refuse(file, str(error))
+        return BAD_USAGE
+    except OSError as error:
+        console.refuse(file, f"cannot start: {error}")
+        return FAILED
+    finally:
+        await console.close()
+
+
 class Foreground:
     """A group that obeys the command's signals. Set `finish` while there is a gentler way than to stop it."""
 
@@ -37,6 +53,13 @@ class Foreground:
         )
         if os.getpid() == 1:
             threading.Thread(target=reap_strangers, args=[self.group.lifeline.guard_pid], daemon=True).start()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.group.stop()
+        await self.group.closed.wait()
 
     def fail(self, error: OSError) -> None:
         """Fails the run for want of something that the system would not give us."""

@@ -1,10 +1,13 @@
 """The entry point. It imports next to nothing, so that an early Ctrl-C finds a handler."""
 
+import gc
+
 from supervisor._daemon.process import settle_in
 
 
 def main() -> None:
     settle_in()
+    gc.disable()  # until the imports are done: they make many objects and no garbage
 
     from supervisor._cli.commands import commands
 

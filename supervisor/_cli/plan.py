@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from supervisor._child import jsonl, sources
+from supervisor._child.jsonl_writer import Writer
 from supervisor._child.sources import STANDARD_STREAM
 from supervisor._cli.config import CallSource, Config, JsonlSink
 from supervisor._cli.document import BadConfig
@@ -28,7 +29,7 @@ def plan(config: Config) -> tuple[Layout, bytes]:
 
     if isinstance(config.sink, JsonlSink):
         target = 1 if config.sink.path == STANDARD_STREAM else config.sink.path
-        writer = Stage(jsonl.Writer, kwargs={"target": target}, name="sink", batch=_LINES_PER_WRITE, batch_wait=0)
+        writer = Stage(Writer, kwargs={"target": target}, name="sink", batch=_LINES_PER_WRITE, batch_wait=0)
         ends = replace(ends, sink=writer, sink_fds={"stdout": 1} if target == 1 else {}, encoder=jsonl.encode)
     else:
         ends = replace(ends, sink=config.sink)

@@ -31,7 +31,7 @@ class _Summary:
         report = self._report
         causes = alike(each for each in report.failures if each is report.root_cause or not each.consequence)
         if causes:
-            yield self._prose(f"{report.name} failed: {_gist(causes[0][0])}", "red")
+            yield self._prose(f"{report.name} failed: {gist(causes[0][0])}", "red")
             yield from self._in_full(causes[0])
         for group in causes[1:_MOST_GROUPS]:
             yield from self._in_full(group, lead="Also: ")
@@ -65,7 +65,7 @@ class _Summary:
     def _in_brief(self, title: str, groups: list[list[Failure]]) -> str:
         lines = [self._prose(title, "yellow")]
         for group in groups[:_MOST_GROUPS]:
-            lines.append(self._prose(f"  {_some([_short_place(each) for each in group])}: {_gist(group[0])}"))
+            lines.append(self._prose(f"  {_some([_short_place(each) for each in group])}: {gist(group[0])}"))
         if rest := groups[_MOST_GROUPS:]:
             lines.append(f"  and {sum(map(len, rest)):,} more, which --report keeps")
         return "\n".join(lines)
@@ -88,7 +88,7 @@ class _Summary:
         return text if style is None else self._look.paint(text, style)
 
 
-def _gist(failure: Failure) -> str:
+def gist(failure: Failure) -> str:
     message = _one_line(failure.message.strip().partition("\n")[0])
     if failure.type is None:
         return f"{failure.process} {message}"

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy
 import pytest
 
-from supervisor._child.jsonl import CLOSED_PIPE, NotJSON, Writer, encode
+from supervisor._child.jsonl import NotJSON, encode
+from supervisor._child.jsonl_writer import CLOSED_PIPE, Writer
 
 
 @dataclass

@@ -55,6 +55,7 @@ def test_what_python_writes_is_read(saved):
     [
         (b"1\n\n2\n{'a': 1}\n3\n", "line 4: not one JSON value: Expecting property name"),
         (b'1\r\n2\r\n"caf\xe9"\r\n', "line 3: byte 0xe9 is not valid UTF-8; save the file as UTF-8"),
+        (b"1\n2\n[\n  3\n]", "line 3: .* looks like indented JSON"),
         (b'1\n2\n"\xc3', "line 3: byte 0xc3"),
         (gzip.compress(b"1\n2\n")[:-6], "line 3: the gzip data is damaged or cut short"),
     ],
