@@ -61,9 +61,13 @@ class Lane:
     async def serve(self) -> None:
         this_lane.set(self)
         self._area.words[THREAD] = threading.get_ident()
-        while job := (self._queued.popleft() if self._queued else await self._mailbox()):
-            await self._run(*job[2:])
-            self._origins = ()
+        try:
+            while job := (self._queued.popleft() if self._queued else await self._mailbox()):
+                await self._run(*job[2:])
+                self._origins = ()
+        finally:
+            # Stopped with no job since its failure: so that failure has ended the run.
+            self._control.has_failed |= self._declining and stopper.requested
 
     @property
     def _calls_done(self) -> int:

@@ -1,17 +1,19 @@
 """A child's standard output and error, turned into whole, labelled log lines."""
 
+import fcntl
 import os
 import re
+import termios
+from array import array
 from collections import deque
 
-from supervisor._core.limits import KIB, MAX_LINE_BYTES, MIB, TAIL_LINES
+from supervisor._core.limits import KIB, MAX_LINE_BYTES, TAIL_LINES
 from supervisor._core.text import describe_size
 from supervisor._runtime.log import log
 from supervisor._runtime.reactor import Reactor
 from supervisor._wire.protocol import NEWLINE_IN_RECORD
 
-_READ_SIZE = 16 * KIB  # little, so that a talkative child takes turns with everything else
-_LARGEST_PIPE = MIB
+_READ_SIZE = 8 * KIB  # little, so that a talkative child takes turns with everything else
 _RECORD = re.compile(r"(DEBUG|INFO|WARNING|ERROR|CRITICAL):([\w.]+):(.*)", re.DOTALL)
 
 
@@ -29,29 +31,29 @@ class Output:
     def catch_up(self) -> None:
         """Take what is in the pipes. A grandchild that holds one open, or keeps filling it, delays nothing."""
         for stream in list(self._streams):
-            for _ in range(_LARGEST_PIPE // _READ_SIZE):
-                if not self._read(stream):
-                    break
+            waiting = array("i", [0])
+            fcntl.ioctl(stream.fd, termios.FIONREAD, waiting)
+            if waiting[0]:
+                self._read(stream, waiting[0])
 
     def close(self) -> None:
         self.catch_up()
         for stream in list(self._streams):
             self._end(stream)
 
-    def _read(self, stream: "_Stream") -> bool:
+    def _read(self, stream: "_Stream", size: int = _READ_SIZE) -> None:
         try:
-            data = os.read(stream.fd, _READ_SIZE)
+            data = os.read(stream.fd, size)
         except BlockingIOError:
-            return False
+            return
         if not data:
             self._end(stream)
-            return False
+            return
         *ended, rest = data.split(b"\n")
         for piece in ended:
             stream.extend(piece)
             self._emit(stream)
         stream.extend(rest)
-        return True
 
     def _end(self, stream: "_Stream") -> None:
         self._streams.remove(stream)

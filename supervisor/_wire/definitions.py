@@ -45,7 +45,12 @@ def ship(value: object) -> bytes:
 
 
 def is_importable(definition: type | FunctionType) -> bool:
-    return definition.__module__ != "__main__" and "<" not in definition.__qualname__
+    if definition.__module__ == "builtins":  # pickle has its own names for the likes of NoneType
+        return True
+    found: Any = None if definition.__module__ == "__main__" else sys.modules.get(definition.__module__)
+    for name in definition.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is definition
 
 
 def reduce_definition(definition: type | FunctionType) -> tuple[Any, ...]:

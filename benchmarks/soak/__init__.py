@@ -1,0 +1,1 @@
+"""Seeded random pipelines under random faults."""

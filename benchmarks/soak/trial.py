@@ -1,0 +1,145 @@
+"""One run: start the host, inject the fault, and judge what is left."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.soak.plan import IN_A_STAGE, make_plan
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 60
+
+
+class Wrong(Exception):
+    pass
+
+
+def expect(condition, complaint):
+    if not condition:
+        raise Wrong(complaint)
+
+
+def run_trial(seed, folder):
+    """Raises Wrong. The calling process must adopt orphans, and have no other children."""
+    plan = make_plan(seed)
+    with open(folder / "log", "w") as log:
+        env = {**os.environ, "PYTHONPATH": str(ROOT)}
+        host = subprocess.Popen(_command(plan, seed, folder), cwd=folder, stdout=log, stderr=log, env=env)
+    try:
+        victim = _inject(plan, psutil.Process(host.pid), folder)
+        with suppress(subprocess.TimeoutExpired):
+            host.wait(PATIENCE)
+        expect(host.returncode is not None, "hang")
+        # Only a SIGKILL to the host or the guard leaves the rest to clear up after the host has gone.
+        orphans_allowed = plan.fault == "host SIGKILL" or (plan.fault, victim) == ("SIGKILL", "guard")
+        expect(_wait_until(_no_children, 5 if orphans_allowed else 0), "leftover process")
+    finally:
+        host.kill()
+        host.wait()
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+        _wait_until(_no_children, 5)
+    _check_results(plan, folder)
+    if plan.fault != "host SIGKILL":
+        expect(plan.host == "cli" or (folder / "descriptors are closed").exists(), "leftover descriptor")
+        _check_report(plan, json.loads((folder / "report.json").read_text()), victim, host.returncode, folder)
+
+
+def _command(plan, seed, folder):
+    if plan.host != "cli":
+        return [sys.executable, "-m", "benchmarks.soak.host", str(seed)]
+    lines = [f"{key} = {json.dumps(value)}" for key, value in plan.options.items()]
+    lines += ["[source]", 'call = "benchmarks.soak.stages:source"', "[sink]", 'jsonl = "results"']
+    for table in plan.stages:
+        table = {**table, "call": f"benchmarks.soak.stages:{table['call']}"}
+        kwargs = {f"kwargs.{key}": value for key, value in table.pop("kwargs").items()}
+        lines += ["[[stage]]", *(f"{key} = {json.dumps(value)}" for key, value in (table | kwargs).items())]
+    (folder / "soak.toml").write_text("\n".join(lines))
+    return [sys.executable, "-m", "supervisor", "run", "soak.toml", "--report", "report.json", "--state-dir", "state"]
+
+
+def _inject(plan, host, folder):
+    """Gives the victim, if there is one: "guard", "keeper" or a pid."""
+    if plan.fault in IN_A_STAGE:
+        return None
+    has_begun = lambda: (plan.host == "cli" or (folder / "begun").exists()) and host.children()  # noqa: E731
+    expect(_wait_until(has_begun, PATIENCE), "hang at the start")
+    time.sleep(plan.delay)
+    victim = None
+    if plan.fault == "cancel":
+        host.send_signal(signal.SIGUSR1)
+    elif plan.fault.startswith("host"):
+        host.send_signal(signal.Signals[plan.fault.split()[1]])
+    elif plan.fault != "none":
+        (guard,) = host.children()
+        processes = [guard, *guard.children(recursive=True)]
+        process = processes[int(plan.victim * len(processes))]
+        victim = "guard" if process == guard else "keeper" if process.ppid() == guard.pid else process.pid
+        process.send_signal(signal.Signals[plan.fault])
+    if plan.fault == "host SIGSTOP":
+        time.sleep(plan.delay)
+        host.resume()
+    if _is_harmless(plan, victim):
+        (folder / "enough").touch()
+    return victim
+
+
+def _is_harmless(plan, victim):
+    return plan.fault in ("none", "host SIGSTOP") or (plan.fault == "SIGSTOP" and victim in ("guard", "keeper"))
+
+
+def _check_results(plan, folder):
+    text = (folder / "results").read_text() if (folder / "results").exists() else ""
+    results = [int(line) for line in text.split("\n")[:-1]]
+    if (folder / "count").exists():
+        expect(results == list(plan.serial(int((folder / "count").read_text()))), "wrong result")
+    else:
+        expect(results == list(itertools.islice(plan.serial(), len(results))), "wrong result: not a prefix")
+
+
+def _check_report(plan, report, victim, status, folder):
+    cause = report["root_cause"] or {}
+    if _is_harmless(plan, victim):
+        expected = {"outcome": "completed", "status": 0}
+    elif plan.fault in IN_A_STAGE:
+        kind = {"kind": "exception", "type": "LookupError"} if plan.fault == "raise" else {"signal": "SIGSEGV"}
+        expected = {"outcome": "failed", "status": 1, "stage": plan.stages[plan.culprit]["name"], **kind}
+        expect(str(cause.get("item_index")) in (folder / "failed").read_text().split(), f"wrong item: {cause}")
+    elif victim is not None:
+        who = {"process": victim} if isinstance(victim, str) else {"pid": victim}
+        kind = {"kind": "timeout"} if plan.fault == "SIGSTOP" else {"kind": "signal", "signal": "SIGKILL"}
+        expected = {"outcome": "failed", "status": 1, **who, **kind}
+    else:
+        expected = {"outcome": "stopped", "status": -signal.Signals.__members__.get(plan.fault.split()[-1], 0)}
+    if plan.host != "cli":
+        expected["status"] = 0
+    found = {**cause, "outcome": report["outcome"], "status": status}
+    found = {key: found.get(key) for key in expected}
+    expect(found == expected, f"wrong cause: {found}, and not {expected}")
+
+
+def _no_children():
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return True
+    return False
+
+
+def _wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.002)
+    return True

@@ -1,0 +1,75 @@
+"""The ledger against a serial loop, under every interleaving that the seeds reach."""
+
+import math
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from supervisor._core.ledger import Policy
+from tests.core.simulation import Step, World, serial
+
+
+@st.composite
+def pipelines(draw, *, ordered=True, faults=False, skip=False):
+    round_robin = draw(st.booleans())
+    steps = []
+    for _ in range(draw(st.integers(1, 3))):
+        fanout = draw(st.sampled_from([None, None, 1, 4]))
+        policy = Policy(
+            workers=draw(st.integers(1, 4)),
+            concurrency=draw(st.sampled_from([1, 1, 3])),
+            ordered=ordered,
+            round_robin=round_robin,
+            batch=draw(st.sampled_from([1, 1, 2, 7])) if ordered else 1,
+            retries=draw(st.integers(0, 2)) if fanout is None else 0,
+            max_skipped=math.inf if skip else 0,
+        )
+        bad = st.dictionaries(st.integers(0, 22), st.sampled_from(["raise", "crash"]), max_size=2 * faults)
+        steps.append(Step(policy, fanout, draw(bad)))
+    return steps
+
+
+counts = st.integers(0, 150)
+worlds = st.builds(
+    lambda seed, quota: lambda steps: World(steps, random.Random(seed), quota),
+    st.integers(),
+    st.sampled_from([math.inf, math.inf, 1, 9]),
+)
+thorough = settings(max_examples=150)
+
+
+@thorough
+@given(pipelines(faults=True, skip=True), counts, worlds)
+def test_results_are_the_serial_ones_less_the_skipped(steps, count, world):
+    assert world(steps).run(count)[0] == serial(list(range(count)), steps)[0]
+
+
+@thorough
+@given(pipelines(ordered=False, faults=True, skip=True), counts, worlds)
+def test_unordered_results_are_the_same_in_another_order(steps, count, world):
+    assert sorted(world(steps).run(count)[0]) == sorted(serial(list(range(count)), steps)[0])
+
+
+@thorough
+@given(pipelines(faults=True), counts, worlds)
+def test_a_drain_delivers_exactly_what_precedes_the_failure(steps, count, world):
+    running = world(steps)
+    assert (running.run(count)[0], running.failed) == serial(list(range(count)), steps)
+
+
+@thorough
+@given(pipelines(), counts, st.integers(0, 30), worlds)
+def test_a_pass_that_was_left_does_not_touch_the_next(steps, count, taken, world):
+    running = world(steps)
+    running.run(1000, stop_after=taken)
+    assert running.run(count)[0] == serial(list(range(count)), steps)[0]
+
+
+@thorough
+@given(pipelines(faults=True, skip=True), counts, worlds)
+def test_a_source_restarted_at_a_clean_origin_gives_exactly_the_rest(steps, count, world):
+    results, origins = world(steps).run(count)
+    for position, origin in enumerate(origins):
+        if origin >= 0:
+            assert serial(list(range(origin, count)), steps)[0] == results[position:]
