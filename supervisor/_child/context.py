@@ -47,6 +47,7 @@ class Process:
         self.page = status
         self.fds = fds
         self.only_lane: CallInProgress | None = None  # so that users' own threads find it too
+        self.outlives_errors = False  # in a pool, where an error is its own call's affair
 
 
 this_process: Process | None = None
@@ -78,7 +79,7 @@ def heartbeat() -> None:
 class announce_errors:
     """Report an exception as a failure at once, then let it go on its way. A context manager and a decorator.
 
-    It is for code whose caller would hold the exception back. Outside a child it only logs.
+    It is for code whose caller would hold the exception back. Outside a child, and in a pool, it only logs.
     """
 
     def __enter__(self) -> None:
@@ -89,7 +90,7 @@ class announce_errors:
     ) -> None:
         if not isinstance(error, Exception):
             return
-        if this_process is None:
+        if this_process is None or this_process.outlives_errors:
             logging.getLogger("supervisor").error("Caught %s", type(error).__name__, exc_info=error)
         else:
             this_process.control.report(error, after_stop=stopper.delivered, item_index=current().item_index)

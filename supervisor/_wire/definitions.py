@@ -23,6 +23,13 @@ _received: set[type] = set()
 # `multiprocessing` does.
 fills_main = False
 main_was_filled = False
+# Set in a child whose results go only to the process that its classes came from.
+answers_the_sender = False
+
+
+class _MainNamespace(dict[str, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return main_namespace, ()
 
 
 class _Parcel:
@@ -35,13 +42,24 @@ class _Parcel:
 
 def ship(value: object) -> bytes:
     """Pickle `value` with all the definitions that it needs. Plain `pickle.loads` reads the result."""
+    return ship_and_list(value, into_main=False)[0]
+
+
+def ship_and_list(value: object, *, into_main: bool) -> tuple[bytes, list[type | FunctionType]]:
+    """With `into_main`, functions of `__main__` get the receiver's `__main__` as globals, not a dict of their own."""
     file = io.BytesIO()
     pickler = _by_value_pickler()(file, value)
+    if into_main:
+        pickler.globals_ref[id(main_namespace())] = _MainNamespace()
     pickler.dump(value)
     if not pickler.definitions:
-        return file.getvalue()
+        return file.getvalue(), []
     pickler.dump([(each, _token(each) if isinstance(each, type) else None) for each in pickler.definitions])
-    return pickle.dumps(_Parcel(file.getvalue()), pickle.HIGHEST_PROTOCOL)
+    return pickle.dumps(_Parcel(file.getvalue()), pickle.HIGHEST_PROTOCOL), pickler.definitions
+
+
+def main_namespace() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
 
 
 def is_importable(definition: type | FunctionType) -> bool:
@@ -56,9 +74,15 @@ def is_importable(definition: type | FunctionType) -> bool:
 def reduce_definition(definition: type | FunctionType) -> tuple[Any, ...]:
     if not isinstance(definition, type):
         return pickle.loads, (ship(definition),)
-    if definition not in _pickle_of:
-        _pickle_of[definition] = ship(definition)
-    return _find_class, (_token(definition), _pickle_of[definition])
+    if answers_the_sender and definition in _received:
+        return _find_class, (_token(definition), b"")
+    return _reduce_class(definition)
+
+
+def _reduce_class(cls: type) -> tuple[Any, ...]:
+    if cls not in _pickle_of:
+        _pickle_of[cls] = ship(cls)
+    return _find_class, (_token(cls), _pickle_of[cls])
 
 
 def _token(cls: type) -> bytes:
@@ -104,7 +128,7 @@ def _by_value_pickler() -> Any:
             if type(obj) is CodeType:  # cloudpickle would drop the file's name, which tracebacks need
                 return marshal.loads, (marshal.dumps(obj),)
             if isinstance(obj, type) and obj in _received and not self._root_was_received:
-                return reduce_definition(obj)
+                return _reduce_class(obj)
             reduced = super().reducer_override(obj)
             by_value = reduced is not NotImplemented and isinstance(obj, type | FunctionType)
             if by_value and obj.__module__ != "builtins":

@@ -39,7 +39,7 @@ def pack_bytes(kind: int, data: bytes) -> PackedChunk:
     return kind, _word(len(data)), data, 0
 
 
-def pack_alone(item: object, region: Region | None) -> PackedChunk:
+def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pickling.dumps) -> PackedChunk:
     """Encode an item as a chunk of its own: in the arena if it is large and there is room."""
     buffers: list[memoryview] = []
 
@@ -49,13 +49,13 @@ def pack_alone(item: object, region: Region | None) -> PackedChunk:
             buffers.append(memory)
         return len(memory) < LARGE
 
-    data = pickling.dumps(item, keep_in_band if region else None)
+    data = dumps(item, keep_in_band if region else None)
     check_size(len(data) + sum(map(len, buffers)))
     if region and (buffers or len(data) >= LARGE):
         try:
             offset, size = region.store([data, *buffers])
         except OSError:
-            return pack_bytes(PICKLES, pickling.dumps(item) if buffers else data)
+            return pack_bytes(PICKLES, dumps(item, None) if buffers else data)
         return SHARED, _word(offset), b"", size
     return pack_bytes(PICKLES, data)
 

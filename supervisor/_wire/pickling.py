@@ -10,6 +10,7 @@ from typing import Any
 from supervisor._wire import definitions
 
 BufferCallback = Callable[[pickle.PickleBuffer], bool]
+Dumps = Callable[[object, BufferCallback | None], bytes]
 
 PROTOCOL = 5
 
@@ -19,7 +20,7 @@ _PASSING_MEMBERS = frozenset({"__suppress_context__", "__weakref__"})
 
 def dumps(value: object, buffer_callback: BufferCallback | None = None) -> bytes:
     file = io.BytesIO()
-    _Pickler(file, PROTOCOL, buffer_callback=buffer_callback).dump(value)
+    Pickler(file, PROTOCOL, buffer_callback=buffer_callback).dump(value)
     return file.getvalue()
 
 
@@ -28,7 +29,7 @@ def plain_pickle_will_do() -> bool:
     return not definitions.main_was_filled and "torch" not in sys.modules
 
 
-class _Pickler(pickle.Pickler):
+class Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | FunctionType):
             return NotImplemented if definitions.is_importable(obj) else definitions.reduce_definition(obj)
