@@ -180,6 +180,7 @@ class Crew:
                 self._group.fail(process.keep(evidence))
             return
         call = self.ledger.isolate(lane, time.monotonic())
+        process.worker.quota -= 1  # a call that raises may leak as much as any
         if call is None:
             log_failure("warning", evidence.failure, " (its result was no longer wanted)")
         elif self._charge(call, evidence) is Verdict.STOP:

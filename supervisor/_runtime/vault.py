@@ -10,6 +10,9 @@ from supervisor._runtime.descriptors import is_out_of_descriptors
 from supervisor._wire import linux
 from supervisor._wire.arena import REGION_SIZE, Arena
 
+# Offsets are signed 64-bit words, so a run that keeps replacing its workers has to come round again.
+_HIGHEST_BASE = 1 << 62
+
 
 class Vault:
     """Whoever needs a slot holds its `Slot`: a chunk in a ledger, a lease to a worker, a view in the consumer."""
@@ -30,9 +33,12 @@ class Vault:
 
     def open_region(self, free: Callable[[int], None]) -> int:
         """A region for a new process. `free` will hear of each slot that it may use again."""
-        self._last_base += REGION_SIZE
-        self._owners[self._last_base] = free
-        return self._last_base
+        taken = {offset - offset % REGION_SIZE for offset in self._claimed}
+        base = self._last_base % _HIGHEST_BASE + REGION_SIZE
+        while base in self._owners or base in taken:
+            base = base % _HIGHEST_BASE + REGION_SIZE
+        self._last_base, self._owners[base] = base, free
+        return base
 
     def close_region(self, base: int) -> None:
         """Its process has gone. Slots in use stay until they are released."""
