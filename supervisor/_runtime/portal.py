@@ -2,10 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from supervisor._runtime.group import Group
 
 T = TypeVar("T")
 
@@ -18,6 +20,14 @@ class Portal:
         self._tasks: set[asyncio.Task[None]] = set()
         self._thread = threading.Thread(target=self._serve, name="supervisor loop", daemon=True)
         self._thread.start()
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self._loop
+
+    @property
+    def thread_id(self) -> int | None:
+        return self._thread.ident
 
     @property
     def is_current_thread(self) -> bool:
@@ -48,6 +58,22 @@ class Portal:
     def call_soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the loop has closed, and with it all that the callback was about
             self._loop.call_soon_threadsafe(callback)
+
+    def close_after(self, ending: Callable[[], Awaitable[None]], groups: Callable[[], Iterable[Group]]) -> None:
+        """A Ctrl-C during the wait for `ending` kills the groups' processes, and still waits for them."""
+
+        async def kill() -> None:
+            for group in groups():
+                group.kill()
+                await group.wait_closed()
+
+        try:
+            self.run(ending)
+        except KeyboardInterrupt:
+            self.run(kill)
+            raise
+        finally:
+            self.close()
 
     def close(self) -> None:
         self.call_soon(self._loop.stop)
