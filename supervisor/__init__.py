@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from supervisor._child.stopping import Shutdown
     from supervisor._core.options import Stage
     from supervisor._core.report import ProcessFailed, Report
+    from supervisor._runtime.launch import launch, launch_async
     from supervisor._runtime.pipeline import Pipeline
     from supervisor._runtime.supervisor import Supervisor
     from supervisor._wire.wrapper import ExceptionWrapper
@@ -24,6 +25,8 @@ __all__ = [
     "announce_errors",
     "current",
     "heartbeat",
+    "launch",
+    "launch_async",
 ]
 
 _HOMES = {
@@ -37,6 +40,8 @@ _HOMES = {
     "announce_errors": "_child.context",
     "current": "_child.context",
     "heartbeat": "_child.context",
+    "launch": "_runtime.launch",
+    "launch_async": "_runtime.launch",
 }
 
 if not TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
-from supervisor._child import context, function, worker
+from supervisor._child import afresh, context, function, script, worker
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
 from supervisor._child.leaving import exit_quickly
@@ -23,13 +23,18 @@ from supervisor._child.stopping import stopper
 from supervisor._wire import definitions, linux, protocol
 from supervisor._wire.page import Page
 
-_ROLES: dict[str, Callable[[Process, Any], None]] = {"function": function.run, "worker": worker.run}
+_ROLES: dict[str, Callable[[Process, Any], None]] = {
+    "function": function.run,
+    "script": script.run,
+    "worker": worker.run,
+}
 _STANDARD_FDS = {"stdin": 0, "stdout": 1, "stderr": 2}
 
 
 def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     """Entered with signals blocked. Returns only after success, for the interpreter to exit as usual."""
-    os.setsid()
+    if os.getsid(0) != os.getpid():  # it is so already after `afresh.restart`
+        os.setsid()
     linux.die_with_parent(signal.SIGKILL)
     if os.getppid() != keeper_pid:
         os._exit(1)
@@ -39,6 +44,8 @@ def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
         _enter_environment(request)
         if request["role"] == "command":
             _execute(request["command"])
+        if request["afresh"]:
+            afresh.restart(request, fds)
         process = _become_python_child(request, control, fds)
         try:
             stopper.arm()

@@ -1,11 +1,11 @@
 """Telling the cause from its consequences."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from supervisor._core.report import Failure
+from supervisor._core.report import Failure, ProcessRecord, Suspect
 from supervisor._core.text import describe_place
 
 _PEER_GONE_TYPES = frozenset(
@@ -15,16 +15,20 @@ _PEER_GONE_TYPES = frozenset(
         "ConnectionAbortedError",
         "ConnectionResetError",
         "DistNetworkError",
+        "DistStoreError",
     }
 )
 _PEER_GONE_TEXT = re.compile(
     r"connection (reset|closed) by (remote )?peer|broken pipe|connection was likely closed"
-    r"|gloo.*(read error|write error|socket closed|connection closed|timed out waiting)"
+    r"|gloo.*(read error|write error|socket closed|connection closed|timed out waiting|connectFullMesh failed)"
+    r"|failed to pass monitoredBarrier|monitoredBarrier.*timed out"
     r"|nccl.*(remote process exited|communicator was aborted|ncclRemoteError)"
     r"|watchdog caught collective operation timeout",
     re.IGNORECASE,
 )
 _SEARCHED_CHARACTERS = 2000
+_THREAD_ID = re.compile(r"(?<=hread )0x[0-9a-f]+")
+_IN_A_COLLECTIVE = re.compile(r"/torch/(distributed|nn/parallel|autograd)/(?!.*destroy_process_group)")
 
 
 class Standing(IntEnum):
@@ -49,6 +53,16 @@ class Evidence:
         return Standing.AFTER_STOP if self.after_stop else Standing.FIRST_HAND
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """The last that was seen of a rank. `has_left` says that its code had ended before any stop."""
+
+    record: ProcessRecord
+    rank: int
+    job: str | None
+    has_left: bool
+
+
 def says_peer_is_gone(failure: Failure) -> bool:
     if failure.type in _PEER_GONE_TYPES or failure.signal == "SIGPIPE":
         return True
@@ -66,6 +80,39 @@ def weigh(evidence: Iterable[Evidence]) -> list[Evidence]:
             each.standing is Standing.AFTER_STOP and _signature(each.failure) != root
         )
     return ranked
+
+
+def suspects(failures: Sequence[Failure], sightings: Sequence[Sighting]) -> list[Suspect]:
+    """Whom the others may have been waiting for, if the root cause is itself only a consequence."""
+    if not failures or not failures[0].consequence:
+        return []
+    jobs = {each.job for each in sightings if each.record.name == failures[0].process}
+    complainers = {each.process for each in failures}
+    silent = [each for each in sightings if each.job in jobs and each.record.name not in complainers]
+    left = [each for each in silent if each.has_left]
+    stalled = [each for each in silent if not _was_waiting_too(each.record.stack, failures[0].traceback)]
+    return [
+        Suspect(
+            process=each.record.name,
+            rank=each.rank,
+            pid=each.record.pid,
+            reason="left_early" if left else "stalled",
+            stack=each.record.stack,
+        )
+        for each in sorted(left or stalled, key=lambda each: each.rank)
+    ]
+
+
+def _was_waiting_too(stack: str | None, complaint: str | None) -> bool:
+    """It stood in a collective, or on the very line where another rank gave up."""
+    places = _places(stack)
+    if not places:
+        return False
+    return places[-1] in _places(complaint)[-1:] or _IN_A_COLLECTIVE.search(places[-1]) is not None
+
+
+def _places(traceback: str | None) -> tuple[str, ...]:
+    return tuple(line for line in (traceback or "").split("\n") if line.startswith("  File "))
 
 
 def alike(failures: Iterable[Failure]) -> list[list[Failure]]:
@@ -88,4 +135,6 @@ def headline(failure: Failure) -> str:
 
 
 def _signature(failure: Failure) -> object:
-    return failure.kind, failure.type, failure.message, failure.traceback
+    if failure.rank is not None and failure.traceback and says_peer_is_gone(failure):
+        return failure.type, _places(failure.traceback)  # each names another peer and port
+    return failure.kind, failure.type, failure.message, _THREAD_ID.sub("", failure.traceback or "")

@@ -29,7 +29,19 @@ class Failure:
     exit_code: int | None = None
     signal: str | None = None
     log_tail: list[str] = field(default_factory=list, repr=False)
+    error_lines: list[str] = field(default_factory=list, repr=False)  # of `log_tail`, if it has no traceback
     consequence: bool = False
+
+
+@dataclass(kw_only=True)
+class Suspect:
+    """A rank that reported nothing, in a job whose failures only say that a peer went away."""
+
+    process: str
+    rank: int
+    pid: int | None = None
+    reason: Literal["left_early", "stalled"]
+    stack: str | None = field(default=None, repr=False)
 
 
 @dataclass(kw_only=True)
@@ -57,6 +69,7 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     skipped: list[Failure] = field(default_factory=list)
     processes: list[ProcessRecord] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
 
     def to_json(self) -> str:
         # ASCII only, so that a lone surrogate in a user's message survives any encoding.

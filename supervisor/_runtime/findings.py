@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from supervisor._core import blame
-from supervisor._core.blame import Evidence
+from supervisor._core.blame import Evidence, Sighting
 from supervisor._core.limits import MAX_ENDED_PROCESSES
 from supervisor._core.report import Failure, Outcome, ProcessFailed, ProcessRecord, Report
 from supervisor._core.text import shorten
@@ -22,6 +22,7 @@ class Findings:
     def __init__(self, name: str | None) -> None:
         self.skipped: list[Failure] = []
         self.evidence: list[Evidence] = []
+        self.sightings: list[Sighting] = []
         self._name = name
         self._started_at = _now()
         self._running: dict[int, ProcessRecord] = {}
@@ -48,6 +49,7 @@ class Findings:
         if any(_is_same(failure, each.failure) for each in self.evidence):
             return
         is_news = not evidence.after_stop and all(failure.message != each.failure.message for each in self.evidence)
+        is_news &= not (self.has_failed and blame.says_peer_is_gone(failure))
         self.evidence.append(evidence)
         log_failure("error" if is_news else "debug", failure)
 
@@ -71,6 +73,7 @@ class Findings:
             failures=failures,
             skipped=sorted(self.skipped, key=lambda failure: failure.item_index or 0),
             processes=[record for _, record in sorted([*self._ended, *self._running.items()])],
+            suspects=blame.suspects(failures, self.sightings),
         )
 
 

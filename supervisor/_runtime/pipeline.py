@@ -145,24 +145,11 @@ def _ship_source(source: Source) -> bytes:
 
 
 def _close_blocking(portal: Portal, sessions: list[Session], error: BaseException | None) -> None:
-    """A Ctrl-C during the wait kills the processes, and still waits for them."""
-
     async def close() -> None:
         for session in sessions:
             await session.close(error)
 
-    async def kill() -> None:
-        for session in sessions:
-            session.group.kill()
-            await session.group.wait_closed()
-
-    try:
-        portal.run(close)
-    except KeyboardInterrupt:
-        portal.run(kill)
-        raise
-    finally:
-        portal.close()
+    portal.close_after(close, lambda: [session.group for session in sessions])
 
 
 def _close_abandoned(portal: Portal, sessions: list[Session], owner_pid: int) -> None:

@@ -11,17 +11,23 @@ from typing import Any, Literal
 # They are meant for the supervisor alone.
 _NOT_INHERITED = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"})
 
+# Python started as a command shows its line on a crash, and its output as it is written.
+_COMMAND_DEFAULTS = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
+# Read as a process starts, and so too late for one that is forked from the keeper.
+_START_UP_PREFIXES = ("PYTHON", "LD_", "MALLOC_")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     name: str
-    role: Literal["command", "function", "worker"]
+    role: Literal["command", "function", "script", "worker"]
     settings: Any = None  # the command's arguments, or what the role's `run` is given
     env: Mapping[str, str | None] = field(default_factory=dict)  # on top of the host's; None removes
     cwd: str | None = None
     fds: Mapping[str, int] = field(default_factory=dict)  # the child gets copies; "stdin" and "stdout" are its own
     stage: str | None = None
     rank: int | None = None
+    job: str | None = None  # what a rank shares with its peers
     index: int = 0
     count: int = 1
     seed: int = 0
@@ -32,24 +38,34 @@ class Spec:
 
     def request(self, folder: Path | None, log_level: int) -> dict[str, Any]:
         inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        env = {name: value for name, value in {**inherited, **self.env}.items() if value is not None}
+        defaults = _COMMAND_DEFAULTS if self.role == "command" else {}
+        env = {name: value for name, value in {**defaults, **inherited, **self.env}.items() if value is not None}
         here = "/"
         with suppress(FileNotFoundError):
             here = os.getcwd()
         own_path = (self.env.get("PYTHONPATH") or "").split(os.pathsep)
-        path = [*filter(None, own_path), *(_path_with(folder) if folder else sys.path)]
+        path = [*filter(None, own_path), *self._host_path(folder)]
         return {
             "role": self.role,
             "command": self.settings if self.role == "command" else None,
             "identity": (self.name, self.stage, self.index, self.count, self.seed),
             "seeds_libraries": self.role == "worker",
             "env": env,
+            "afresh": self.role != "command" and any(map(self._changes_start_up, self.env)),
             "cwd": os.path.join(here, folder or "", self.cwd or ""),
             "path": [os.path.normpath(os.path.join(here, entry)) for entry in path],
             "argv": [str(argument) for argument in sys.argv],
             "lanes": self.lanes,
             "log_level": log_level,
         }
+
+    def _host_path(self, folder: Path | None) -> list[str]:
+        if self.role == "script":  # whose own folder takes the place of ours
+            return sys.path if sys.flags.safe_path else sys.path[1:]
+        return _path_with(folder) if folder else sys.path
+
+    def _changes_start_up(self, name: str) -> bool:
+        return name.startswith(_START_UP_PREFIXES) and self.env[name] != os.environ.get(name)
 
 
 def _path_with(folder: Path) -> list[str]:

@@ -1,7 +1,9 @@
 """A child that does one thing: it runs a function or a command."""
 
+import signal
 from collections.abc import Callable
 
+from supervisor._core import logscan
 from supervisor._core.blame import Evidence
 from supervisor._core.lifecycle import State
 from supervisor._runtime.child import Child
@@ -10,6 +12,7 @@ from supervisor._runtime.spec import Spec
 from supervisor._runtime.watchdog import Watchdog
 from supervisor._wire import page, protocol
 from supervisor._wire.frames import Message
+from supervisor._wire.tracebacks import tidy_dump
 
 
 class Task(Child):
@@ -35,11 +38,30 @@ class Task(Child):
     def _may_finish(self, state: State) -> bool:
         if self.spec.service:
             return False
-        return state is State.RUNNING if self.spec.role == "command" else self.returned is not None
+        # A script may end by `os._exit(0)`, but a function owes a result.
+        return self.returned is not None or (state is State.RUNNING and self.spec.role != "function")
+
+    def _explain_exit(self, status: int, peak_memory: int, at: float) -> Evidence:
+        evidence = super()._explain_exit(status, peak_memory, at)
+        failure, tail = evidence.failure, list(self.output.tail)
+        if failure.type is not None or failure.kind == "out_of_memory" or status == 0:
+            return evidence
+        if status < 0 and failure.traceback is None:
+            failure.traceback = tidy_dump(logscan.last_dump(tail) or "")
+        # These are the ends that a program chooses, having said why. Any other signal cuts it off in mid-speech.
+        if status > 0 or status == -signal.SIGABRT:
+            failure.error_lines = logscan.error_lines(tail)
+            telling = [line for line in failure.error_lines if logscan.says_out_of_memory(line)]
+            if failure.error_lines:
+                failure.message += f": {(telling or failure.error_lines)[-1]}"
+        return evidence
 
     def _on_failure(self, evidence: Evidence) -> None:
-        if evidence.failure.type == "SystemExit":
-            evidence.failure.kind = "exit"
+        failure = evidence.failure
+        if failure.type == "SystemExit":
+            failure.kind = "exit"
+        elif logscan.says_out_of_memory(f"{failure.type}: {failure.message}"):
+            failure.kind = "out_of_memory"
         super()._on_failure(evidence)
 
     def _on_end(self) -> None:

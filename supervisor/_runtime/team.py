@@ -2,17 +2,24 @@
 
 import asyncio
 import os
+import socket
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 from supervisor._core.lifecycle import State
+from supervisor._core.placement import LOOPBACK, Placement
 from supervisor._runtime.group import Group
+from supervisor._runtime.log import log
+from supervisor._runtime.rank import Rank
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.task import Errand, Task
 
 _FIRST_PROBE_PAUSE = 0.01
 _LONGEST_PROBE_PAUSE = 0.5
+_SILENT_PROBING_SECONDS = 10.0
 
 
 class Team:
@@ -20,15 +27,57 @@ class Team:
         self.group = group
         self._tasks: list[Task] = []
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.group.stop()
+        await self.finish()
+
     def start(self, spec: Spec) -> Task:
         self._tasks = [task for task in self._tasks if not task.ended.is_set()]
-        self._tasks.append(Task(self.group, spec))
+        self._tasks.append((Task if spec.rank is None else Rank)(self.group, spec))
         return self._tasks[-1]
+
+    def start_ranks(self, spec: Spec, placement: Placement) -> list[Task]:
+        """Start this node's copies of `spec`, each with its rank after its name."""
+        placement = replace(placement, port=placement.port or _free_port())
+        # As under torchrun: or each rank would start a thread for every core.
+        shares_cores = placement.count > 1 and "OMP_NUM_THREADS" not in os.environ
+        defaults = {"OMP_NUM_THREADS": "1"} if shares_cores else {}
+        return [
+            self.start(
+                replace(
+                    spec,
+                    name=f"{spec.name} {rank}",
+                    env={**defaults, **placement.environment(rank), **spec.env},
+                    rank=rank,
+                    job=spec.name,
+                    index=rank,
+                    count=placement.world_size,
+                    seed=self.group.seed_for(spec.name, rank),
+                )
+            )
+            for rank in placement.ranks
+        ]
+
+    def signal_ranks(self, number: int) -> None:
+        for task in self._tasks:
+            if task.spec.rank is not None:
+                task.send_signal(number)
+
+    def stop_work(self) -> None:
+        """Stop all but the services, which the others may need as they clean up."""
+        for task in self._tasks:
+            if not task.spec.service and not task.ended.is_set():
+                self.group.is_incomplete = True
+                task.stop()
 
     async def wait_until_ready(self, task: Task, probe: list[str] | None) -> None:
         """Also returns if the task ends or is stopped first."""
         await task.started.wait()
-        pause = _FIRST_PROBE_PAUSE
+        pause, speak_at = _FIRST_PROBE_PAUSE, time.monotonic() + _SILENT_PROBING_SECONDS
         while probe is not None and task.state is State.RUNNING:
             spec = Spec(
                 name=f"ready check of {task.spec.name}",
@@ -45,6 +94,10 @@ class Team:
             for evidence in check.failures:
                 if evidence.pickled is not None:  # it cannot be run at all
                     self.group.fail(evidence)
+            if time.monotonic() > speak_at:
+                speak_at = time.monotonic() + 6 * _SILENT_PROBING_SECONDS
+                answer = "".join(f": {line}" for line in list(check.output.tail)[-1:])
+                log("warning", f"{task.spec.name} is not ready yet: {probe[0]} still fails{answer}")
             with suppress(TimeoutError):
                 await asyncio.wait_for(task.ended.wait(), pause)
             pause = min(2 * pause, _LONGEST_PROBE_PAUSE)
@@ -68,6 +121,12 @@ class Team:
             raise
         finally:
             await self.group.wait_closed()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
 
 
 def command_line(what: str, command: Any, *more: Any) -> list[str]:

@@ -27,6 +27,10 @@ def format_stack(frame: FrameType) -> str:
     return "".join(traceback.format_list(_users_frames(traceback.extract_stack(frame)[1:])))
 
 
+def format_frames_of(error: BaseException) -> str:
+    return "".join(traceback.format_list(_users_frames(traceback.extract_tb(error.__traceback__))))
+
+
 def tidy_dump(dump: str) -> str | None:
     """`faulthandler`'s output, less our frames and the threads that have no others."""
     threads = []
