@@ -18,7 +18,8 @@ from supervisor._wire.named import load_all
 async def check_file(file: str, console: Console, state_dir: str | None) -> int:
     config = load_config(file)
     check_paths(config)
-    plan(config)
+    if config.source is not None:
+        plan(config)
     async with Foreground(config) as foreground:
         team = Team(foreground.group)
         team.start(
@@ -29,5 +30,8 @@ async def check_file(file: str, console: Console, state_dir: str | None) -> int:
     show_report(report, console)
     if report.outcome == "completed":
         logs = find_state_folder(config.file, state_dir, config.state_dir) / "logs"
-        console.say(printable(f"{file} is valid: {counted(len(config.stages), 'stage')}, logs in {logs}"))
+        parts = [counted(len(config.stages), "stage")] if config.source else []
+        if config.processes:
+            parts.append(counted(sum(len(each.names) for each in config.processes), "process", "processes"))
+        console.say(printable(f"{file} is valid: {', '.join(parts)}, logs in {logs}"))
     return foreground.exit_status(failed=report.outcome == "failed")

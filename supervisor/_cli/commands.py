@@ -16,6 +16,8 @@ _state_dir = click.option(
     metavar="FOLDER",
     help="Where logs are kept. Default: the file's state_dir, $STATE_DIRECTORY, or under $XDG_STATE_HOME.",
 )
+_report = click.option("--report", metavar="PATH", help="Write a JSON report of the run here, however it ends.")
+_log_format = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -24,13 +26,13 @@ def commands() -> None:
     """Run worker processes that fail together, and say why."""
 
 
-@commands.command(short_help="Run the pipeline in a TOML file.")
+@commands.command(short_help="Run the pipeline and the processes in a TOML file.")
 @click.argument("file")
-@click.option("--report", metavar="PATH", help="Write a JSON report of the run here, however it ends.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
+@_report
+@_log_format
 @_state_dir
 def run(file: str, report: str | None, log_format: str, state_dir: str | None) -> None:
-    """Run the pipeline in the TOML file FILE, in the foreground.
+    """Run the pipeline and the processes in the TOML file FILE, in the foreground.
 
     Results go to the file's sink, or to standard output. Logs, progress and failures go to standard error.
 
@@ -57,6 +59,59 @@ def check(file: str, state_dir: str | None) -> None:
     from supervisor._cli.check import check_file
 
     _complete(partial(check_file, state_dir=state_dir), file)
+
+
+class _TakesCommand(click.Command):
+    """Remembers whether a `--` stood before the arguments, which click would otherwise drop unseen."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        ctx.params["is_command"] = given[: -len(ctx.params["target"] or ())][-1:] == ["--"]
+        return rest
+
+
+@commands.command(
+    cls=_TakesCommand,
+    context_settings={"allow_interspersed_args": False},
+    short_help="Run a script as the ranks of a distributed job.",
+)
+@click.argument("target", nargs=-1, required=True, metavar="SCRIPT [ARGS]...")
+@click.option("-n", "count", type=int, required=True, metavar="COUNT", help="How many ranks to start on this node.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as for python -m.")
+@click.option("--nodes", type=int, default=1, metavar="N", help="How many nodes the job has. Default: 1.")
+@click.option("--node-rank", type=int, metavar="R", help="Which of them this is, from 0.")
+@click.option("--master", metavar="HOST:PORT", help="Where the ranks meet, on node 0. Default: a free local port.")
+@click.option("--grace", default="30", metavar="S", help="Seconds from being asked to stop to a kill. Default: 30.")
+@_report
+@_log_format
+@_state_dir
+def launch(
+    target: tuple[str, ...],
+    is_module: bool,
+    is_command: bool,
+    report: str | None,
+    log_format: str,
+    state_dir: str | None,
+    **options: Any,
+) -> None:
+    """Run the Python script SCRIPT in COUNT processes, with the environment that torchrun would give them.
+
+    In place of SCRIPT, write -m MODULE for a module, or -- COMMAND for any other program.
+
+    When one rank fails, all are stopped, and the failure that caused the others is shown first. SIGUSR1 and SIGUSR2
+    are passed on to the ranks.
+
+    Exit status: 0 completed, 1 a rank failed, 2 bad usage.
+    """
+    _import_structlog_alone()
+    from supervisor._cli.launch import Arguments, launch_ranks
+
+    kind: Any = "module" if is_module else "command" if is_command else "script"
+    arguments = Arguments(target=list(target), kind=kind, **options)
+    path = None if report is None else Path(report).absolute()
+    command = partial(launch_ranks, arguments=arguments, report_path=path, state_dir=state_dir)
+    _complete(command, "launch", as_json=log_format == "json")
 
 
 def _complete(command: Callable[..., Awaitable[int]], file: str, *, as_json: bool = False) -> NoReturn:

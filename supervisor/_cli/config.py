@@ -11,8 +11,10 @@ from typing import Any
 from supervisor._child.sources import STANDARD_STREAM
 from supervisor._cli import values
 from supervisor._cli.document import BadConfig, expand, read_document
+from supervisor._cli.process_table import PROCESS_KEYS, Process, check_names
 from supervisor._core.checks import check_seconds
 from supervisor._core.options import PipelineOptions, Stage
+from supervisor._core.placement import Placement
 from supervisor._wire.named import Named, suggestion
 
 Keys = Mapping[str, Callable[[object], object]]
@@ -47,9 +49,9 @@ SINK_KEYS: Keys = {
     **{key: STAGE_KEYS[key] for key in ("call", "kwargs", "batch", "batch_wait", "timeout")},
 }
 
-_TABLES = ("source", "stage", "sink")
+_TABLES = ("source", "stage", "sink", "process")
 _HOMES = {"at the top of the file, above every table": TOP_KEYS, "in a [[stage]]": STAGE_KEYS}
-_HOMES |= {"in [source]": SOURCE_KEYS, "in [sink]": SINK_KEYS}
+_HOMES |= {"in [source]": SOURCE_KEYS, "in [sink]": SINK_KEYS, "in a [[process]]": PROCESS_KEYS}
 _REFERENCE = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*")
 
 
@@ -79,9 +81,10 @@ class Config:
     grace: float
     state_dir: str | None
     options: PipelineOptions
-    source: CallSource | PathSource
-    stages: tuple[Stage, ...]
-    sink: Stage | JsonlSink
+    source: CallSource | PathSource | None = None  # without one there is no pipeline
+    stages: tuple[Stage, ...] = ()
+    sink: Stage | JsonlSink | None = None
+    processes: tuple[Process, ...] = ()
 
     @property
     def folder(self) -> Path:
@@ -97,7 +100,7 @@ class Config:
 
     @property
     def callables(self) -> list[Named]:
-        calls = (getattr(part, "call", None) for part in (self.source, *self.stages, self.sink))
+        calls = (getattr(part, "call", None) for part in (*self.processes, self.source, *self.stages, self.sink))
         return [call for call in calls if isinstance(call, Named)]
 
 
@@ -111,27 +114,31 @@ def load_config(path: str) -> Config:
         options = PipelineOptions(**{key: top[key] for key in PIPELINE_KEYS if key in top})
         check_seconds("grace", top.setdefault("grace", 5.0))
         _check_shapes(tables)
+        processes = tuple(_process(each, f"process {n}", folder) for n, each in enumerate(tables.get("process", []), 1))
+        check_names(processes)
     return Config(
         file=file,
         name=top.get("name", file.stem),
         grace=top["grace"],
         state_dir=top.get("state_dir"),
         options=options,
-        source=_source(tables["source"], folder),
+        source=_source(tables["source"], folder) if "source" in tables else None,
         stages=tuple(_stage(each, f"stage {n}", folder) for n, each in enumerate(tables.get("stage", []), 1)),
-        sink=_sink(tables.get("sink", {"jsonl": STANDARD_STREAM}), folder),
+        sink=_sink(tables.get("sink", {"jsonl": STANDARD_STREAM}), folder) if "source" in tables else None,
+        processes=processes,
     )
 
 
 def _check_shapes(tables: dict[str, Any]) -> None:
-    if "source" not in tables:
+    if "source" not in tables and (tables.keys() != {"process"} or not tables["process"]):
         raise ValueError("there is no [source]; add one, with call, files, lines or jsonl")
     for name in ("source", "sink"):
         if not isinstance(tables.get(name, {}), dict):
             raise ValueError(f"{name} must be one table: write [{name}], with single brackets")
-    stages = tables.get("stage", [])
-    if not isinstance(stages, list) or not all(isinstance(each, dict) for each in stages):
-        raise ValueError("stage must be a list of tables: write [[stage]], with double brackets")
+    for name in ("stage", "process"):
+        members = tables.get(name, [])
+        if not isinstance(members, list) or not all(isinstance(each, dict) for each in members):
+            raise ValueError(f"{name} must be a list of tables: write [[{name}]], with double brackets")
 
 
 def _source(table: dict[str, Any], folder: str) -> CallSource | PathSource:
@@ -161,6 +168,22 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | JsonlSink:
         if given["jsonl"].endswith(".gz"):
             raise ValueError("jsonl is written uncompressed; drop .gz, or pipe standard output through gzip")
         return JsonlSink(_path(given["jsonl"], "/dev/stdout"))
+
+
+def _process(table: dict[str, Any], where: str, folder: str) -> Process:
+    with _within(where):
+        given = _read(table, PROCESS_KEYS)
+        what_to_run = {key: given[key] for key in given.keys() & {"command", "call", "kwargs"}}
+        if _one_of(what_to_run, "command", "call") == "call":
+            given["call"] = _named(given, where, folder, takes_item=False)
+            given.setdefault("name", given["call"].__name__)
+        else:
+            given.setdefault("name", os.path.basename(given["command"][0]))
+        if "cwd" in given:
+            given["cwd"] = os.path.expanduser(given["cwd"])
+        if "count" in given:
+            given["placement"] = Placement(count=given.pop("count"))
+        return Process(**given)
 
 
 def _path(spelled: str, standard_stream: str) -> str:

@@ -43,6 +43,7 @@ class Foreground:
 
     def __init__(self, config: Config) -> None:
         self.finish: Callable[[], None] | None = None
+        self.finishing = f"finishing the items in flight, for up to {config.grace:g} s"
         self._signals = StopSignals(self._obey)
         self.group = Group(
             grace=config.grace,
@@ -87,7 +88,7 @@ class Foreground:
             log("warning", f"{received.name} again: killing every process")
             group.kill()
         elif urgency is Urgency.FINISH and self.finish is not None and not group.is_stopping:
-            log("info", f"{received.name}: finishing the items in flight, for up to {group.grace:g} s")
+            log("info", f"{received.name}: {self.finishing}")
             group.stop_is_expected = True
             group.reactor.call(self.finish)
         else:

@@ -28,6 +28,13 @@ def check_paths(config: Config, report: Path | None = None) -> None:
             precious["the source"] = config.folder / path
             _check_readable(f"source: {key}", config.folder / path)
 
+    for number, process in enumerate(config.processes, 1):
+        for key, words in (("command", process.command), ("ready", process.ready)):
+            # Not one that is given by its path, which an earlier process may yet build.
+            if words and os.sep not in words[0] and process.locate(words[0], config.folder) is None:
+                hint = "; each word needs quotes of its own" if " " in words[0] else ""
+                raise BadConfig(f"process {number}: {key}: there is no {words[0]!r} on the PATH{hint}")
+
     outputs: list[tuple[str, str, Place]] = []
     if isinstance(config.sink, JsonlSink):
         path = config.sink.path

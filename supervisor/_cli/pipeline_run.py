@@ -4,59 +4,43 @@ import asyncio
 import os
 import signal
 import stat
-import time
-from dataclasses import asdict
 from pathlib import Path
 
 from supervisor._child.jsonl_writer import CLOSED_PIPE
 from supervisor._cli.config import Config, JsonlSink
 from supervisor._cli.console import Console
-from supervisor._cli.foreground import Foreground, show_report
+from supervisor._cli.foreground import Foreground
 from supervisor._cli.plan import plan
+from supervisor._cli.process_run import ProcessRun
 from supervisor._cli.progress import show_progress
-from supervisor._cli.summary import gist
-from supervisor._cli.terminal import can_redraw, counted, describe_duration
+from supervisor._cli.terminal import can_redraw, counted
 from supervisor._core.chunk import INTS
 from supervisor._core.report import Report
-from supervisor._daemon.log_files import LogFiles
-from supervisor._daemon.report_file import save_report
-from supervisor._daemon.state import create_private, find_state_folder
 from supervisor._runtime.engine import Engine
 from supervisor._runtime.log import log
 
-_SAVE_SECONDS = 30.0
 
-
-class PipelineRun:
+class PipelineRun(ProcessRun):
     def __init__(self, config: Config, foreground: Foreground, console: Console, state_dir: str | None) -> None:
-        self._config = config
-        self._console = console
-        self._began = time.monotonic()
         self._layout, self._source = plan(config)
-        self._foreground = foreground
-        self._group = foreground.group
+        super().__init__(config, foreground, console, state_dir)
         self._results = 0
         self._reader_left = False
-        console.files = _open_logs(find_state_folder(config.file, state_dir, config.state_dir))
 
     async def complete(self, report_path: Path | None) -> int:
-        await self._supervise()
-        report = self._foreground.final_report()
-        is_saved = report_path is None or await _save(report, report_path)
-        show_report(report, self._console)
-        self._log_outcome(report)
-        status = self._foreground.exit_status(failed=report.outcome == "failed" or not is_saved)
+        status = await super().complete(report_path)
         return status or (-signal.SIGPIPE if self._reader_left else 0)
 
     async def _supervise(self) -> None:
         engine = Engine(self._group, self._layout, drain=self._config.options.drain)
         try:
+            await self._start_processes()
             await engine.start()
             await self._make_the_pass(engine)
         except OSError as error:
             self._foreground.fail(error)
         finally:
-            await engine.close()
+            await asyncio.gather(engine.close(), self._team.finish())
         self._results = engine.flow.ledgers[-1].done
 
     async def _make_the_pass(self, engine: Engine) -> None:
@@ -69,6 +53,7 @@ class PipelineRun:
 
         def finish() -> None:
             engine.stop_source()
+            self._team.stop_work()
             group.reactor.call_later(group.grace, out_of_time)
 
         def out_of_time() -> None:
@@ -83,7 +68,7 @@ class PipelineRun:
             if any(each.kind == INTS and CLOSED_PIPE in each.table for each in receipts):
                 self._reader_left = True
                 group.stop()
-        self._foreground.finish = lambda: None  # All that is left is for the processes to close.
+        self._foreground.finish = self._team.stop_work  # The pipeline's own processes have only to close.
         if display is not None:
             display.cancel()
             self._console.show_footer([])
@@ -95,44 +80,13 @@ class PipelineRun:
         return can_redraw() and not (self._console.as_json or is_typed or may_collide)
 
     def _log_outcome(self, report: Report) -> None:
-        config, seconds = self._config, time.monotonic() - self._began
-        text = f"{config.name} {report.outcome} after {describe_duration(seconds)}: {counted(self._results, 'result')}"
+        config, text = self._config, f": {counted(self._results, 'result')}"
         if isinstance(config.sink, JsonlSink) and not config.writes_stdout and self._results:
             text += f" in {_as_the_user_would_type(config.folder / config.sink.path)}"
         if report.skipped:
             text += f", {len(report.skipped):,} skipped"
-        if cause := report.root_cause:
-            text += f"; {gist(cause)}"
-        log(
-            "error" if cause else "debug" if self._reader_left else "info",
-            text,
-            outcome=report.outcome,
-            results=self._results,
-            skipped=len(report.skipped),
-            root_cause=cause and asdict(cause),
-        )
-
-
-def _open_logs(state: Path) -> LogFiles | None:
-    def complain(error: OSError) -> None:
-        log("warning", f"cannot write the log files in {state}: {error.strerror or error}; the run goes on")
-
-    try:
-        create_private(state)
-        create_private(state / "logs")
-    except OSError as error:
-        complain(error)
-        return None
-    return LogFiles(state / "logs", complain)
-
-
-async def _save(report: Report, path: Path) -> bool:
-    try:
-        await asyncio.wait_for(save_report(report, path), _SAVE_SECONDS)
-    except OSError as error:
-        log("error", f"cannot write the report to {path}: {error.strerror or 'timed out'}")
-        return False
-    return True
+        level = "debug" if self._reader_left else "info"
+        self._log_last_line(report, text, level, results=self._results, skipped=len(report.skipped))
 
 
 def _as_the_user_would_type(path: Path) -> Path:

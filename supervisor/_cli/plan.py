@@ -20,6 +20,7 @@ _LINES_PER_WRITE = 4096  # at most: no line waits for company
 
 def plan(config: Config) -> tuple[Layout, bytes]:
     """The processes, and the source as it is sent to the dispatching one."""
+    assert config.source is not None
     if isinstance(config.source, CallSource):
         source = partial(config.source.call, **config.source.kwargs)
         ends = Ends(source_check=config.source.call)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from supervisor._cli.terminal import Look, Style, counted
 from supervisor._core.blame import alike, headline
 from supervisor._core.report import Failure, ProcessRecord, Report
+from supervisor._core.rollcall import remarks
 from supervisor._core.text import printable, shorten
 
 _MOST_GROUPS = 5
@@ -39,6 +40,8 @@ class _Summary:
             yield self._in_brief("Further failures:", rest)
         if after := [each for each in report.failures if each.consequence and each is not report.root_cause]:
             yield self._in_brief("Consequences, not causes:", alike(after))
+        for title, body in remarks(report):
+            yield self._prose(title, "yellow") + (f"\n{_excerpt(body)}" if body else "")
         if report.skipped:
             yield self._in_brief(f"Skipped after {counted(len(report.skipped), 'failure')}:", alike(report.skipped))
         yield from self._stragglers()

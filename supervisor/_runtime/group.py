@@ -7,7 +7,7 @@ import os
 import socket
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,6 +62,11 @@ class Group:
     @property
     def report(self) -> Report:
         return self.findings.report
+
+    @property
+    def children(self) -> Iterable["Child"]:
+        """Those that have not ended."""
+        return self._children.values()
 
     def seed_for(self, *identity: object) -> int:
         return int.from_bytes(hashlib.blake2b(repr((self._seed, identity)).encode(), digest_size=4).digest())

@@ -44,7 +44,8 @@ class Spec:
         with suppress(FileNotFoundError):
             here = os.getcwd()
         own_path = (self.env.get("PYTHONPATH") or "").split(os.pathsep)
-        path = [*filter(None, own_path), *self._host_path(folder)]
+        cwd = os.path.join(here, folder or "", self.cwd or "")
+        path = [*(os.path.join(cwd, entry) for entry in own_path if entry), *self._host_path(folder)]
         return {
             "role": self.role,
             "command": self.settings if self.role == "command" else None,
@@ -52,7 +53,7 @@ class Spec:
             "seeds_libraries": self.role == "worker",
             "env": env,
             "afresh": self.role != "command" and any(map(self._changes_start_up, self.env)),
-            "cwd": os.path.join(here, folder or "", self.cwd or ""),
+            "cwd": cwd,
             "path": [os.path.normpath(os.path.join(here, entry)) for entry in path],
             "argv": [str(argument) for argument in sys.argv],
             "lanes": self.lanes,

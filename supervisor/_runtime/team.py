@@ -105,8 +105,11 @@ class Team:
             await task.ended.wait()
 
     async def wait_for_work(self) -> None:
-        while task := next((each for each in self._tasks if not (each.spec.service or each.ended.is_set())), None):
-            await task.ended.wait()
+        """That of a pipeline in the same group too, which may need the services to its end."""
+        while child := next(
+            (each for each in self.group.children if not (each.spec.service or each.spec.errand)), None
+        ):
+            await child.ended.wait()
 
     async def finish(self) -> None:
         """Wait for all but the services, stop those in reverse order, and close the group."""
