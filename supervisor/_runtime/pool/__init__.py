@@ -1,0 +1,1 @@
+"""`Pool`: single calls from a server, made by one crew."""

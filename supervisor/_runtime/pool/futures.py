@@ -1,0 +1,87 @@
+"""The two kinds of future through which a call's outcome reaches its caller."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_WOULD_DEADLOCK = (
+    "waiting here would block the thread that runs the pool, for ever: in a coroutine, use `await pool.run(...)` "
+    "or `await asyncio.wrap_future(future)`; in a future's callback, do not wait"
+)
+
+
+class PoolFuture(Future[T]):
+    """Refuses a wait that could never end. If its call can be killed, it can be cancelled while it runs."""
+
+    def __init__(self, pool_thread: int | None, withdraw: Callable[[], object], *, killable: bool) -> None:
+        super().__init__()
+        self._pool_thread = pool_thread
+        self._withdraw = withdraw
+        self._killable = killable
+        self._has_begun = False
+        self.add_done_callback(_pass_on_cancellation)
+
+    def begin(self) -> bool:
+        """Note that a worker takes the call. False if it has been cancelled."""
+        with self._condition:
+            self._has_begun = not self.cancelled() and (self._killable or self.set_running_or_notify_cancel())
+            return self._has_begun
+
+    def running(self) -> bool:
+        return self._has_begun and not self.done()
+
+    def result(self, timeout: float | None = None) -> T:
+        # The base class takes an exception that is falsy for none at all.
+        error = self.exception(timeout)
+        if error is None:
+            return super().result()
+        try:
+            raise error
+        finally:
+            del self, error  # or they would be in a cycle with the traceback
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if timeout is None or timeout > 0:
+            self._refuse_deadlock()
+        return super().exception(timeout)
+
+    # `wait` and `as_completed` call no method of a future before they block. They do join this list.
+    @property
+    def _waiters(self) -> list[Any]:
+        self._refuse_deadlock()
+        return self._known_waiters
+
+    @_waiters.setter
+    def _waiters(self, waiters: list[Any]) -> None:
+        self._known_waiters = waiters
+
+    def _refuse_deadlock(self) -> None:
+        if threading.get_ident() == self._pool_thread and not self.done():
+            raise RuntimeError(_WOULD_DEADLOCK)
+
+
+AnyFuture = PoolFuture[Any] | asyncio.Future[Any]
+
+
+def begin(future: AnyFuture) -> bool:
+    return future.begin() if isinstance(future, PoolFuture) else not future.cancelled()
+
+
+def settle(future: AnyFuture, result: object, error: BaseException | None) -> None:
+    with suppress(InvalidStateError, asyncio.InvalidStateError):  # it has just been cancelled
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+
+def _pass_on_cancellation(future: Future[Any]) -> None:
+    assert isinstance(future, PoolFuture)
+    if future.cancelled():
+        future.set_running_or_notify_cancel()  # which is what wakes `wait` and `as_completed`
+        future._withdraw()
