@@ -10,13 +10,15 @@ from supervisor import current
 
 
 def source():
-    """Counts until the file "enough" appears in the working folder, and then notes how far it came."""
-    for number in itertools.count():
-        if number % 50 == 0 and os.path.exists("enough"):
-            with open("count", "w") as file:
-                file.write(str(number))
-            return
-        yield number
+    """Counts until the file "enough" appears in the working folder, and notes how many numbers it gave."""
+    given = 0
+    try:
+        while given % 50 or not os.path.exists("enough"):
+            given += 1
+            yield given - 1
+    finally:
+        with open("count", "w") as file:
+            file.write(str(given))
 
 
 def number_in(item):

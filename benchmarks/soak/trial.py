@@ -48,7 +48,7 @@ def run_trial(seed, folder):
             with suppress(psutil.Error):
                 process.kill()
         _wait_until(_no_children, 5)
-    _check_results(plan, folder)
+    _check_results(plan, victim, folder)
     if plan.fault != "host SIGKILL":
         expect(plan.host == "cli" or (folder / "descriptors are closed").exists(), "leftover descriptor")
         _check_report(plan, json.loads((folder / "report.json").read_text()), victim, host.returncode, folder)
@@ -97,13 +97,15 @@ def _is_harmless(plan, victim):
     return plan.fault in ("none", "host SIGSTOP") or (plan.fault == "SIGSTOP" and victim in ("guard", "keeper"))
 
 
-def _check_results(plan, folder):
+def _check_results(plan, victim, folder):
     text = (folder / "results").read_text() if (folder / "results").exists() else ""
     results = [int(line) for line in text.split("\n")[:-1]]
-    if (folder / "count").exists():
+    is_prefix = results == list(itertools.islice(plan.serial(), len(results)))
+    # SIGTERM ends the source, so a last batch may be short.
+    if _is_harmless(plan, victim) or (plan.fault == "host SIGTERM" and not is_prefix):
         expect(results == list(plan.serial(int((folder / "count").read_text()))), "wrong result")
     else:
-        expect(results == list(itertools.islice(plan.serial(), len(results))), "wrong result: not a prefix")
+        expect(is_prefix, "wrong result: not a prefix")
 
 
 def _check_report(plan, report, victim, status, folder):

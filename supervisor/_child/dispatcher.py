@@ -41,6 +41,8 @@ class SourceLane(Lane):
     async def _dispatch(self, source: Any) -> None:
         if isinstance(source, Coroutine):
             source = await source
+        if not isinstance(source, Iterable | AsyncIterable) and not hasattr(source, "__getitem__"):
+            raise TypeError(f"the source must return an iterable or yield items, but returned {items.describe(source)}")
         if isinstance(source, Sized):
             with suppress(Exception):  # some datasets define it only to raise
                 self._control.send(protocol.TOTAL, len(source))

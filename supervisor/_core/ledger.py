@@ -250,12 +250,7 @@ class Ledger:
         current, *queued = lane.jobs
         for job in queued:
             self._take_back(lane, job, now)
-        if current.dropped:
-            return
-        if current.id <= lane.abandoned:
-            self._order.finish(current, now)
-            current.dropped = True
-        elif current.done + 1 < current.calls:
+        if not current.dropped and current.done + 1 < current.calls:
             lane.worker.quota += current.calls - current.done - 1
             heapq.heappush(self._returned, self._order.split(current, current.done + 1))
             self.sizer.start_over()

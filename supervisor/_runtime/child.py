@@ -229,11 +229,9 @@ class Child:
         return Evidence(self._complete(failure), time.monotonic())
 
     def _complete(self, failure: Failure) -> Failure:
-        failure.pid, failure.exit_code, failure.signal = (
-            self.record.pid,
-            self.record.exit_code,
-            self.record.signal,
-        )
+        failure.pid, failure.exit_code = self.record.pid, self.record.exit_code
+        if failure.kind != "exception":  # after which a signal is only our request to stop
+            failure.signal = self.record.signal
         failure.log_tail = list(self.output.tail)
         return failure
 

@@ -253,10 +253,14 @@ class Crew:
         self.vault.close_region(process.region)
         del self.processes[worker.index]
         if self.ledger.roster.workers.get(worker.index) is worker:
+            for lane in worker.lanes:
+                if lane.jobs and lane.jobs[0].id <= lane.abandoned:  # a source keeps what it gave before its stop
+                    self.ledger.salvage(lane, time.monotonic())
             self.ledger.remove(worker, time.monotonic())
         if self._group.is_closing:
             return
-        # After a failure, only to finish the items before it.
-        if not (self._group.findings.has_failed and self.ledger.finished):
+        # When the run is ending, only to finish what is left.
+        is_ending = self._group.findings.has_failed or self._group.stop_is_expected
+        if not (is_ending and self.ledger.finished):
             self._hire(worker.index)
         self.pump()

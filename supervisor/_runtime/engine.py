@@ -23,7 +23,7 @@ from supervisor._wire import items
 
 _TICK_SECONDS = 0.005
 _TAKEN_WEIGHT = 8 * MIB
-# A source that is still blocked this long after its pass ended may stay so, and its process is replaced.
+# A source that is still blocked this long after it was told to end may stay so, and its process is stopped.
 _STALE_SOURCE_SECONDS = 0.1
 
 
@@ -54,7 +54,7 @@ class Engine:
         self._tick = Timer(group.reactor, self._on_tick)
         self._batch_due = Timer(group.reactor, self.pump)
         self._drain_over = Timer(group.reactor, self._end_drain)
-        self._stale_source = Timer(group.reactor, self._replace_stale_source)
+        self._stale_source = Timer(group.reactor, self._stop_stale_source)
         self._waits_for_batches = any(policy.batch_wait for policy, _ in layout.stages)
         group.on_stop.append(self._on_stop)
 
@@ -113,6 +113,7 @@ class Engine:
         """Let the items in flight run through, and take no more."""
         self._left_early = self.group.stop_is_expected = True
         self.flow.stop_source()
+        self._stale_source.set(_STALE_SOURCE_SECONDS)
         self.pump()
 
     def dismiss(self) -> None:
@@ -173,6 +174,7 @@ class Engine:
                 evidence.at = min(each.at for each in findings.evidence) - 1e-6
             findings.add(evidence)
             self.flow.cut_at(crew.ledger, call, time.monotonic())
+            self._stale_source.set(_STALE_SOURCE_SECONDS)
             if not self._is_draining:
                 self._is_draining = True
                 self._drain_over.set(self._drain)
@@ -181,10 +183,9 @@ class Engine:
         self.flow.tick(time.monotonic())
         self.pump()
 
-    def _replace_stale_source(self) -> None:
+    def _stop_stale_source(self) -> None:
         for process in list(self.crews[0].processes.values()):
-            if any(lane.jobs and lane.jobs[0].dropped for lane in process.worker.lanes):
-                self.flow.source.remove(process.worker, time.monotonic())
+            if any(lane.jobs and lane.jobs[0].id <= lane.abandoned for lane in process.worker.lanes):
                 process.stop()
 
     def _on_stop(self) -> None:

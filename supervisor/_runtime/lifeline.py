@@ -50,6 +50,8 @@ class Lifeline:
         self._channel = Channel(reactor, lifeline, on_message, self._check)
         self.output = Output(reactor, "keeper", {"stderr": output})
         reactor.when_readable(self._guard_pidfd, self._on_guard_exit)
+        self._until_heard = Timer(reactor, self._wake_until_heard)
+        self._until_heard.set(1)
 
     @property
     def guard_pid(self) -> int:
@@ -80,6 +82,10 @@ class Lifeline:
         """Someone may have suspended the guard, which in turn wakes the keeper."""
         self._guard.send_signal(signal.SIGCONT)
 
+    def _wake_until_heard(self) -> None:
+        self.wake()
+        self._until_heard.set(1)
+
     def close(self) -> None:
         """Have the keeper kill whatever is left, and exit."""
         if not self._closing:
@@ -108,6 +114,7 @@ class Lifeline:
             self._guard.poll()
 
     def _check(self) -> None:
+        self._until_heard.cancel()
         if self._channel.has_ended:
             if self._guard_pidfd is None:
                 self._finish()
@@ -128,11 +135,13 @@ class Lifeline:
             return
         self._gone = True
         self._deadline.cancel()
+        self._until_heard.cancel()
         self._channel.close()
         self.output.close()
         if not self._closing and not self._guard_was_lost:
             status = self._guard.returncode or 0
-            self._on_lost("keeper", 128 - status if status > 128 else status)
+            # The guard passes on the keeper's fate as a shell would, so a signal here was the guard's own.
+            self._on_lost("guard" if status < 0 else "keeper", 128 - status if status > 128 else status)
         self._on_gone()
 
 

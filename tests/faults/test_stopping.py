@@ -106,7 +106,7 @@ async def test_all_are_stopped_while_the_consumer_is_not_reading(tmp_path):
 
 
 async def test_a_failure_that_no_stream_met_is_raised_from_the_block():
-    with pytest.raises(ProcessFailed, match="worker process 0 .*SIGKILL"):  # noqa: PT012
+    with pytest.raises(ProcessFailed, match=r"worker process 0 .*SIGKILL"):  # noqa: PT012
         async with Pipeline(Stage(jobs.same)):
             titled("worker process 0").kill()
             await until(lambda: not descendants())
