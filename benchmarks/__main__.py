@@ -1,0 +1,37 @@
+"""Measure supervisor and its peers in turns, each in a fresh process: python -m benchmarks [MEASURE ...]"""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+
+from benchmarks import failing, throughput
+from benchmarks.contenders import PEERS
+from benchmarks.workloads import WORKLOADS
+
+MEASURES = {
+    **{name: partial(throughput.measure, name) for name in WORKLOADS},
+    "failure": failing.measure_latency,
+    "cycles": failing.measure_cycles,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"of: {', '.join(MEASURES)} (default: all)")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--json", type=Path, help="also save every figure here")
+    options = parser.parse_args()
+    if unknown := set(options.measures) - set(MEASURES):
+        parser.error(f"no such measure: {', '.join(sorted(unknown))}")
+    figures = {}
+    for name in options.measures or MEASURES:
+        print(name, flush=True)
+        figures[name] = MEASURES[name](options)
+        if options.json:
+            options.json.write_text(json.dumps(figures, indent=1))
+
+
+if __name__ == "__main__":
+    main()
