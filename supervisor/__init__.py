@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from supervisor._core.report import ProcessFailed, Report
     from supervisor._runtime.launch import launch, launch_async
     from supervisor._runtime.pipeline import Pipeline
+    from supervisor._runtime.pool.pool import Pool
     from supervisor._runtime.supervisor import Supervisor
     from supervisor._wire.wrapper import ExceptionWrapper
 
 __all__ = [
     "ExceptionWrapper",
     "Pipeline",
+    "Pool",
     "ProcessFailed",
     "Report",
     "Shutdown",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "ExceptionWrapper": "_wire.wrapper",
     "Pipeline": "_runtime.pipeline",
+    "Pool": "_runtime.pool.pool",
     "ProcessFailed": "_core.report",
     "Report": "_core.report",
     "Shutdown": "_child.stopping",
