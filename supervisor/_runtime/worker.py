@@ -51,7 +51,11 @@ class WorkerProcess(Child):
         self.worker = Worker(self, spec.index, spec.lanes, depth, quota or math.inf)
         self.is_suspended = False
         self.region = foreman.vault.open_region(self._free.append)
-        super().__init__(group, replace(spec, settings=(self.region, spec.settings)))
+        try:
+            super().__init__(group, replace(spec, settings=(self.region, spec.settings)))
+        except OSError:
+            foreman.vault.close_region(self.region)
+            raise
         self._data = Channel(group.reactor, self._data_socket, self._hear_data, foreman.pump)
 
     def _open_more(self, fds: Descriptors) -> None:
