@@ -48,6 +48,13 @@ def hold_until_stopped(folder):
         raise
 
 
+def hold_while_handling(folder):
+    try:
+        raise ValueError("being handled")
+    except ValueError:
+        hold(folder)
+
+
 def count_and_fail(path, fault):
     append(path, "ran")
     FAULTS[fault]()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import uvloop
 
-from supervisor import Pool
+from supervisor import Pool, ProcessFailed
 from tests import jobs
 from tests.pool import calls
 from tests.processes import descendants, until
@@ -159,6 +159,19 @@ async def test_large_arrays_go_both_ways_through_shared_memory():
         assert all(map(calls.is_in_the_arena, results))
     assert np.array_equal(results[0], -np.arange(500_000))
     assert [set(np.unique(each)) for each in results[1:]] == [{n} for n in range(8)]
+
+
+async def test_without_shared_memory_all_goes_by_the_sockets(monkeypatch):
+    def refuse(_):
+        raise PermissionError("memfd_create")
+
+    monkeypatch.setattr("supervisor._wire.linux.memfd_create", refuse)
+    array = np.arange(500_000)
+    async with Pool(1, initializer=calls.keep, initargs=[array]) as pool:
+        with pytest.raises(ProcessFailed, match="SIGSEGV"):
+            await pool.run(jobs.segfault)
+        assert not (await pool.run(lambda: calls.kept[0] - array)).any()
+        assert not await pool.run(calls.is_in_the_arena, array)
 
 
 async def test_an_argument_that_a_worker_keeps_is_not_overwritten():

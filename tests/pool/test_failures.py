@@ -1,17 +1,19 @@
 """What goes wrong in one call stays with that call."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
 from concurrent.futures import BrokenExecutor
+from pathlib import Path
 
 import pytest
 
 from supervisor import Pool, ProcessFailed
 from tests import jobs
 from tests.pool import calls
-from tests.processes import descendants, titled, until
+from tests.processes import descendants, run_script, titled, until
 
 
 async def test_an_exception_comes_back_as_itself_and_the_worker_lives_on(capfd):
@@ -99,6 +101,17 @@ async def test_a_worker_that_is_killed_while_idle_costs_no_call(number):
         assert await pool.run(os.getpid) != pid
 
 
+async def test_sigterm_to_a_busy_worker_fails_only_its_call(tmp_path):
+    async with Pool(1) as pool:
+        pid = await pool.run(os.getpid)
+        call = asyncio.ensure_future(pool.run(calls.hold_while_handling, tmp_path))
+        await until((tmp_path / "call.begun").exists)
+        os.kill(pid, signal.SIGTERM)
+        with pytest.raises(ProcessFailed, match="was killed by SIGTERM"):
+            await call
+        assert await pool.run(abs, -1) == 1
+
+
 async def test_recycle_after_counts_failed_calls_too():
     async with Pool(1, recycle_after=3) as pool:
         pids = await asyncio.gather(*(pool.run(os.getpid) for _ in range(7)))
@@ -144,6 +157,37 @@ async def test_a_worker_that_can_no_longer_start_breaks_the_pool(tmp_path, fault
         with pytest.raises(BrokenExecutor, match=r"the pool is broken: .*worker process 0"):
             pool.submit(int)
         assert pool.stats().ready == 0
+
+
+def test_a_worker_is_replaced_once_there_are_descriptors_again(tmp_path):
+    script = """
+        import os, resource, time, supervisor
+        with supervisor.Pool(1, recycle_after=1) as pool:
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+            first, second = pool.submit(abs, -1), pool.submit(abs, -2)
+            while "trying again" not in os.pread(2, 1000, 0).decode():
+                time.sleep(0.005)
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            print(first.result(), second.result())
+    """
+    with (tmp_path / "log").open("w+") as log:
+        assert run_script(tmp_path, script, stderr=log).stdout == "1 2\n"
+    assert "cannot start worker process 0: the limit of 3 open files" in (tmp_path / "log").read_text()
+
+
+async def test_workers_that_have_gone_hold_no_shared_memory():
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("memfd:supervisor")
+
+    gc.collect()
+    gc.disable()
+    try:
+        async with Pool(1, recycle_after=1) as pool:
+            counts = [(await pool.run(bytes, 100_000), mappings())[1] for _ in range(20)]
+    finally:
+        gc.enable()
+    assert counts[-1] == counts[2]
 
 
 async def test_losing_the_keeper_fails_every_call(tmp_path):

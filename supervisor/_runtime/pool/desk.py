@@ -16,6 +16,7 @@ from supervisor._runtime.crew import Crew, Post
 from supervisor._runtime.findings import exception_for, log_failure
 from supervisor._runtime.group import Group
 from supervisor._runtime.pool import futures
+from supervisor._runtime.pool.crew import LastingCrew
 from supervisor._runtime.vault import Vault
 from supervisor._wire import items
 
@@ -38,7 +39,7 @@ class Desk:
         self, group: Group, vault: Vault, ledger: Ledger, post: Post, queue: Queue, on_idle: Callable[[], None]
     ) -> None:
         self.group = group
-        self.crew = Crew(group, vault, ledger, post, self)
+        self.crew = LastingCrew(group, vault, ledger, post, self)
         self._vault = vault
         self._ledger = ledger
         self._queue = queue
@@ -51,13 +52,11 @@ class Desk:
         if self.group.is_closing:
             return
         # Workers first: they should not stand idle while results are unpickled and callbacks run.
-        results = self._ledger.downstream.take(self._ledger.downstream.count)
+        results = self._take_results()
         self._vault.collect()
-        self.hand_out()
-        for chunk in results:
-            self._deliver_result(chunk)
-        while self._failed:
-            self._deliver_failure(*self._failed.popleft())
+        if self._queue or self._ledger.queued:
+            self.hand_out()
+        self._deliver(results)
         if not self._running and not self._queue:
             self._on_idle()
 
@@ -86,10 +85,7 @@ class Desk:
 
     def give_up(self) -> list[Call]:
         """Deliver what has arrived, and return the calls that will now never end."""
-        for chunk in self._ledger.downstream.take(self._ledger.downstream.count):
-            self._deliver_result(chunk)
-        while self._failed:
-            self._deliver_failure(*self._failed.popleft())
+        self._deliver(self._take_results())
         calls = list(self._running.values())
         self._running.clear()
         self._unwanted.clear()
@@ -130,6 +126,16 @@ class Desk:
                 self.crew.processes[lane.worker.index].kill()
                 return True
         return False
+
+    def _take_results(self) -> list[Chunk]:
+        outlet = self._ledger.downstream
+        return outlet.take(outlet.count)
+
+    def _deliver(self, results: list[Chunk]) -> None:
+        for chunk in results:
+            self._deliver_result(chunk)
+        while self._failed:
+            self._deliver_failure(*self._failed.popleft())
 
     def _conclude(self, number: int) -> Call | None:
         self._unwanted.pop(number, None)
