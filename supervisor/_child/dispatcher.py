@@ -13,6 +13,8 @@ from supervisor._child.stopping import stopper
 from supervisor._core.chunk import Chunk
 from supervisor._wire import items, protocol
 
+_READY_MADE = {type(iter(each)) for each in (range(0), [], ())}
+
 
 class SourceLane(Lane):
     def __init__(self, process: Process, link: Link, encoder: Encoder | None) -> None:
@@ -46,7 +48,11 @@ class SourceLane(Lane):
         if isinstance(source, Sized):
             with suppress(Exception):  # some datasets define it only to raise
                 self._control.send(protocol.TOTAL, len(source))
-        await self._exhaust(aiter(source) if isinstance(source, AsyncIterable) else iter(source))
+        values = aiter(source) if isinstance(source, AsyncIterable) else iter(source)
+        if type(values) in _READY_MADE:
+            await self._outlet.pour_ready(values)  # type: ignore[arg-type]
+        else:
+            await self._exhaust(values)
 
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
         return None if result is NOTHING else items.describe(result)

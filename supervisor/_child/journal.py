@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from supervisor._core.chunk import INTS, PICKLES, RAW, TEXT
@@ -10,6 +11,7 @@ from supervisor._wire.arena import Region
 from supervisor._wire.items import LARGE, PackedChunk
 from supervisor._wire.page import ATTENTION, CALLS_SENT, COUNT, ENDS_COUNT, FIRST, JOB, KIND, LaneArea
 
+Call = Callable[[Any], Any]
 Encoder = Callable[[Any], bytes]
 
 NOTHING: Any = object()
@@ -63,19 +65,21 @@ class Journal:
         self._area.ends[count] = self.results
         self._words[ENDS_COUNT] = count + 1
 
-    def pour(self, results: Iterator[Any], most: int) -> Any:
-        """Add up to `most` results, and stop early when the journal must be sent.
+    def pour(self, values: Iterator[Any], call: Call | None, most: int) -> Any:
+        """Add up to `most` values, or what `call` makes of them, and stop early when the journal must be sent.
 
-        Returns a result that was taken but did not fit, for `put`; or NOTHING. These loops are the whole cost
-        per item, which is why each kind has its own.
+        Returns a result that was taken but did not fit, for `put`; or NOTHING. These two loops are the whole
+        cost per item, and each step in them has been timed.
         """
         words, table, seen = self._words, self._area.table, self._seen
         count = words[COUNT]
-        numbered = zip(range(count + 1, min(count + most, self._area.capacity) + 1), results, strict=False)
+        values = islice(values, min(most, self._area.capacity - count))
         if self._kind == INTS:
-            for count, result in numbered:
+            for value in values:
+                result = value if call is None else call(value)
                 if type(result) is not int:
                     return result
+                count += 1
                 try:
                     table[count] = result
                 except ValueError:
@@ -86,9 +90,11 @@ class Journal:
             return NOTHING
         write, encode = self._area.payload.write, self._encoding()
         only = str if self._kind == TEXT else None
-        for count, result in numbered:
+        for value in values:
+            result = value if call is None else call(value)
             if only is not None and type(result) is not only:
                 return result
+            count += 1
             try:
                 table[count] = write(encode(result))
             except Exception:
@@ -118,6 +124,9 @@ class Journal:
         if self._encoder is None:
             return items.pack_alone(result, self._region)
         return items.pack_bytes(RAW, self._encoder(result))
+
+    def pack_together(self, results: list[Any]) -> PackedChunk | None:
+        return items.pack_together(results) if self._encoder is None else None
 
     def contents(self) -> tuple[int, PackedChunk | None, int, bytes]:
         """Results sent before, the unsent ones, generator calls finished, and where the latest of those ended."""

@@ -126,8 +126,7 @@ class Lane:
         elif self._work.is_async:
             await self._exhaust(await call(argument) for argument in arguments)
         else:
-            # Not `map`, which would take a StopIteration from the call for the end of the job.
-            await outlet.pour(call(argument) for argument in arguments)
+            await outlet.pour(iter(arguments), call)
 
     async def _exhaust(self, results: Iterator[Any] | AsyncIterator[Any]) -> None:
         """Close a generator here and now however it ends, so that its `finally` runs, in this task."""
@@ -169,7 +168,7 @@ def _batches(arguments: Iterator[Any], size: int) -> Iterator[list[Any]]:
 
 
 def _undisguised(error: BaseException) -> BaseException:
-    """Python turns a StopIteration that passes through one of our generators into a RuntimeError."""
+    """Python turns a StopIteration that passes through one of our coroutines into a RuntimeError."""
     cause = error.__cause__
     if type(error) is not RuntimeError or not isinstance(cause, StopIteration | StopAsyncIteration):
         return error

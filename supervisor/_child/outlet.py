@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from itertools import islice
 from typing import Any
 
-from supervisor._child.journal import NOTHING, Journal
+from supervisor._child.journal import NOTHING, Call, Journal
 from supervisor._child.link import Link
 from supervisor._child.stopping import stopper
-from supervisor._core.limits import MIB
+from supervisor._core.limits import MAX_JOB_CALLS, MIB
 from supervisor._wire import protocol
 from supervisor._wire.items import PackedChunk
 from supervisor._wire.page import ABANDONED, COUNT, RECALLED, LaneArea
@@ -51,21 +52,31 @@ class Outlet:
     def recalled(self) -> bool:
         return self._words[RECALLED] >= self._job_id or stopper.requested
 
-    async def pour(self, results: Iterator[Any]) -> None:
+    async def pour(self, values: Iterator[Any], call: Call | None = None) -> None:
+        """Send the values, or what `call` makes of them."""
         journal = self._journal
         while True:
-            # The first result in the journal decides its kind.
-            result = NOTHING
             if self._words[COUNT]:
-                result = journal.pour(results, self._allowed_results - journal.results)
+                result = journal.pour(values, call, self._allowed_results - journal.results)
                 if result is NOTHING and not self._must_check_in:
                     return
-            elif (result := next(results, NOTHING)) is NOTHING:
+            elif (result := next(values, NOTHING)) is NOTHING:
                 return
+            elif call is not None:  # the first result goes by `put`, where it decides the journal's kind
+                result = call(result)
             alone = None if result is NOTHING or journal.put(result) else self._put_after_sending(result)
             del result
             if (alone or self._must_check_in) and not await self._check_in(alone):
                 return
+
+    async def pour_ready(self, values: Iterator[Any]) -> None:
+        """For values that exist already: no user code runs between them, so they need no journal."""
+        while block := list(islice(values, min(self._allowed_results - self._journal.results, MAX_JOB_CALLS))):
+            chunk = None if self._words[COUNT] else self._journal.pack_together(block)
+            if chunk is None:
+                await self.pour(iter(block))
+            else:
+                await self._check_in(chunk)
 
     async def pour_async(self, results: AsyncIterator[Any]) -> None:
         async for result in results:
@@ -90,13 +101,13 @@ class Outlet:
     def send(self, state: int, alone: PackedChunk | None = None) -> None:
         first, chunk, done, ends = self._journal.contents()
         if not self._generator:
-            done = self._journal.results + bool(alone)
+            done = self._journal.results + _count(alone)
         if chunk := alone or chunk:
             self._allowed_bytes -= _size(chunk)
         now = time.monotonic()
         seconds, self._since = now - self._since, now
         self._link.send((protocol.RESULTS, self._index, self._job_id, first, chunk, done, ends, seconds, state))
-        self._journal.mark_sent(bool(alone))
+        self._journal.mark_sent(_count(alone))
 
     @property
     def _must_check_in(self) -> bool:
@@ -117,7 +128,7 @@ class Outlet:
 
     async def _check_in(self, alone: PackedChunk | None) -> bool:
         """Send what there is, and wait for leave if need be. False if the job has no calls left."""
-        results = self._journal.results + bool(alone)
+        results = self._journal.results + _count(alone)
         if not self._generator and results == self._calls:
             self._last = alone
             return False
@@ -145,3 +156,7 @@ class Outlet:
 
 def _size(chunk: PackedChunk) -> int:
     return len(chunk[2]) + chunk[3]
+
+
+def _count(chunk: PackedChunk | None) -> int:
+    return len(chunk[1]) if chunk else 0

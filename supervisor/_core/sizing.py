@@ -3,12 +3,12 @@
 from supervisor._core.limits import MAX_JOB_CALLS, MIB
 
 # Long enough to hide the cost of sending it. A job that turns out slower is taken back and shared out.
-JOB_SECONDS = 0.008
+JOB_SECONDS = 0.016
 JOB_WEIGHT = 2 * MIB
 # No queue holds more than its taker gets through in this time, so a stop has little to wait for.
-QUEUE_SECONDS = 0.04
+QUEUE_SECONDS = 0.05
 
-_UNMEASURED_SECONDS = 0.05
+_UNMEASURED_SECONDS = QUEUE_SECONDS
 _GROWTH = 4
 _MEMORY = 0.7
 

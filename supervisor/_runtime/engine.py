@@ -21,7 +21,8 @@ from supervisor._runtime.stats import Meter
 from supervisor._runtime.vault import Vault
 from supervisor._wire import items
 
-_TICK_SECONDS = 0.005
+_TICK_SECONDS = 0.012  # so that a job of the usual length ends before it is nudged
+_SOURCE_TICK_SECONDS = 0.003  # a source's items have no other way out while it is blocked
 _TAKEN_WEIGHT = 8 * MIB
 # A source that is still blocked this long after it was told to end may stay so, and its process is stopped.
 _STALE_SOURCE_SECONDS = 0.1
@@ -148,7 +149,7 @@ class Engine:
             self.group.stop_all()
             return
         if not self._tick.is_set and flow.needs_tick:
-            self._tick.set(_TICK_SECONDS)
+            self._tick.set(_SOURCE_TICK_SECONDS if flow.source.needs_tick else _TICK_SECONDS)
         if self._waits_for_batches and (deadline := flow.next_batch_deadline(now)) is not None:
             self._batch_due.set(max(deadline - now, 0.001))
         for crew in self.crews:

@@ -3,18 +3,21 @@
 import io
 import pickle
 import reprlib
+import struct
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 from supervisor._core.chunk import INTS, PICKLES, RAW, SHARED, TEXT, Chunk, Slot
-from supervisor._core.limits import KIB, MAX_ITEM_BYTES
+from supervisor._core.limits import KIB, MAX_ITEM_BYTES, MIB
 from supervisor._core.text import describe_size, shorten
 from supervisor._wire import pickling
 from supervisor._wire.arena import Arena, Region
 
 # From this size on, a frame of its own costs an item less than two trips through sockets.
 LARGE = 32 * KIB
+_MAX_TEXT_TOGETHER = 8 * MIB
 
 PackedChunk = tuple[int, Any, Any, int]  # kind, table, payload, size of the slot
 
@@ -36,7 +39,7 @@ def unpack(packed: PackedChunk, claim: Callable[[int, int], Slot] | None = None)
 
 def pack_bytes(kind: int, data: bytes) -> PackedChunk:
     check_size(len(data))
-    return kind, _word(len(data)), data, 0
+    return kind, _words([len(data)]), data, 0
 
 
 def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pickling.dumps) -> PackedChunk:
@@ -56,8 +59,20 @@ def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pick
             offset, size = region.store([data, *buffers])
         except OSError:
             return pack_bytes(PICKLES, dumps(item, None) if buffers else data)
-        return SHARED, _word(offset), b"", size
+        return SHARED, _words([offset]), b"", size
     return pack_bytes(PICKLES, data)
+
+
+def pack_together(items: list[Any]) -> PackedChunk | None:
+    """Encode many items in one go, if all are whole numbers or all are short texts."""
+    types = set(map(type, items))
+    with suppress(struct.error, UnicodeEncodeError):
+        if types == {int}:
+            return INTS, _words(items), b"", 0
+        if types == {str} and sum(map(len, items)) <= _MAX_TEXT_TOGETHER:
+            encoded = list(map(str.encode, items))
+            return TEXT, _words(list(map(len, encoded))), b"".join(encoded), 0
+    return None
 
 
 def check_size(size: int) -> None:
@@ -120,7 +135,5 @@ def type_named_in(chunk: Chunk, arena: Arena | None) -> str:
     return "item"
 
 
-def _word(value: int) -> memoryview:
-    word = memoryview(bytearray(8)).cast("q")
-    word[0] = value
-    return word
+def _words(values: list[int]) -> memoryview:
+    return memoryview(struct.Struct(f"{len(values)}q").pack(*values)).cast("q")

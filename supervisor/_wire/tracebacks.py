@@ -1,8 +1,9 @@
 """Tracebacks and stacks as text, with the supervisor's own frames left out."""
 
+import ast  # noqa: F401  # `traceback` would import it at the worst moment, in each child that fails
 import os
 import traceback
-from types import FrameType
+from types import FrameType, TracebackType
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _BOOT_FILE = "<string>"
@@ -12,8 +13,12 @@ def is_own(filename: str) -> bool:
     return filename.startswith(_OWN_FOLDER)
 
 
-def format_exception(error: BaseException) -> str:
-    summary = traceback.TracebackException(type(error), error, error.__traceback__, compact=True)
+def format_exception(error: BaseException, *, in_flight: bool = False) -> str:
+    """One that is `in_flight` is shown with the frames that it has yet to pass through."""
+    head = error.__traceback__
+    while in_flight and head and (caller := head.tb_frame.f_back) and caller.f_code.co_filename != _BOOT_FILE:
+        head = TracebackType(head, caller, caller.f_lasti, caller.f_lineno or 0)
+    summary = traceback.TracebackException(type(error), error, head, lookup_lines=False, compact=True)
     pending = [summary]
     while pending:
         each = pending.pop()
