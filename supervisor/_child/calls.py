@@ -6,6 +6,7 @@ from types import CellType, FunctionType
 from typing import Any, TypeVar
 
 from supervisor._child import context
+from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.chunk import Slot
 from supervisor._wire import definitions, items
 from supervisor._wire.arena import Arena
@@ -25,12 +26,18 @@ class Caller:
     def __init__(self, setup: PackedChunk | None) -> None:
         assert context.this_process is not None
         context.this_process.outlives_errors = definitions.answers_the_sender = True
+        # An exception that a call is handling when a stop comes explains nothing, and must not fail the pool.
+        stopper.on_request = lambda *_: None
         if setup is not None:
             self(_read(setup))
 
     def __call__(self, call: tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]) -> Any:
         function, args, kwargs = call
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except Shutdown as request:
+            request.__context__ = None  # or it would be reported from here
+            raise
 
 
 def call_each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:
