@@ -93,7 +93,8 @@ class announce_errors:
         if this_process is None or this_process.outlives_errors:
             logging.getLogger("supervisor").error("Caught %s", type(error).__name__, exc_info=error)
         else:
-            this_process.control.report(error, after_stop=stopper.delivered, item_index=current().item_index)
+            index = current().item_index
+            this_process.control.report(error, after_stop=stopper.delivered, in_flight=True, item_index=index)
 
     def __call__(self, function: F) -> F:
         if is_generator(function):

@@ -18,7 +18,7 @@ class Control:
         self.socket = socket.socket(fileno=fd)
         self.socket.setblocking(True)
         self.has_failed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._reported: list[BaseException] = []
 
     def receive(self) -> Message | None:
@@ -37,20 +37,21 @@ class Control:
         error: BaseException,
         *,
         after_stop: bool = False,
+        in_flight: bool = False,
         item_index: int | None = None,
         item: str | None = None,
     ) -> None:
         """Report a failure of this process, unless it has been reported already."""
         at = time.monotonic()
-        with stopper:
+        with stopper, self._lock:  # or one thread might exit, relying on a report that another has not yet sent
             self.has_failed |= not after_stop
             if not any(error is other for other in self._reported):
                 self._reported.append(error)
-                self.send(protocol.FAILED, capture(error), at, after_stop, item_index, item)
+                self.send(protocol.FAILED, capture(error, in_flight=in_flight), at, after_stop, item_index, item)
 
     def report_in_flight(self, error: BaseException | None) -> None:
         """Report the exception that users' code was dealing with when the stop came. It may be the cause."""
         if isinstance(error, Exception):
             files = [each.f_code.co_filename for each, _ in traceback.walk_tb(error.__traceback__)]
             if not all(is_own(name) or name.startswith("<frozen") for name in files):
-                self.report(error, after_stop=True)
+                self.report(error, after_stop=True, in_flight=True)

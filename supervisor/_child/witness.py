@@ -1,6 +1,7 @@
 """Saying what the main thread was doing when the stop came. That may show who really broke the job."""
 
 import _thread
+import os
 import select
 import signal
 import sys
@@ -19,7 +20,8 @@ class Witness:
 
     def __init__(self, control: Control) -> None:
         self._control = control
-        self._once = threading.Lock()
+        self._speaking = threading.RLock()
+        self._has_told_stack = False
         stopper.on_request = self._testify
         _thread.start_new_thread(self._watch, ())
 
@@ -34,28 +36,33 @@ class Witness:
         self._tell_stack(format_frames_of(request))
 
     def _testify(self, error: BaseException | None, frame: FrameType | None) -> None:
-        if _means_failure(error) and stop_is_ours_to_handle():
-            assert error is not None
-            self._control.report(error, after_stop=True)
-        else:
-            self._control.report_in_flight(error)
-        if frame is not None:
-            self._tell_stack(format_stack(frame))
+        with stopper, self._speaking:  # the main thread must not exit while the other is half way through
+            if error is not None and _means_failure(error) and stop_is_ours_to_handle():
+                self._control.report(error, after_stop=True, in_flight=True)
+            else:
+                self._control.report_in_flight(error)
+            if frame is not None:
+                self._tell_stack(format_stack(frame))
 
     def _tell_stack(self, stack: str) -> None:
-        if self._once.acquire(blocking=False):
+        if not self._has_told_stack:
+            self._has_told_stack = True
             self._control.send(protocol.STOPPING, stack)
 
     def _watch(self) -> None:
         """A main thread that is blocked in C, as in a collective, never runs its signal handler."""
         self._await_stop(None)
-        if stopper.delivered:
-            return
-        main = threading.main_thread().ident or 0
-        handling = sys._current_exceptions().get(main)
-        error = handling[1] if isinstance(handling, tuple) else handling  # a tuple before Python 3.12
-        with suppress(OSError):
-            self._testify(error, sys._current_frames().get(main))
+        if not stopper.delivered:
+            main = threading.main_thread().ident or 0
+            handling = sys._current_exceptions().get(main)
+            error = handling[1] if isinstance(handling, tuple) else handling  # a tuple before Python 3.12
+            with suppress(OSError):
+                self._testify(error, sys._current_frames().get(main))
+        # The stop goes on from here, because a DataLoader's workers take a SIGTERM from anyone but their parent for
+        # a crash. Code with a handler of its own may still need them, to reach its next checkpoint.
+        if stop_is_ours_to_handle():
+            os.killpg(0, signal.SIGTERM)
+            os.killpg(0, signal.SIGCONT)
 
     def _await_stop(self, milliseconds: int | None) -> bool:
         poller = select.poll()

@@ -19,7 +19,8 @@ _PEER_GONE_TYPES = frozenset(
     }
 )
 _PEER_GONE_TEXT = re.compile(
-    r"connection (reset|closed) by (remote )?peer|broken pipe|connection was likely closed"
+    r"connection (reset|closed) by (remote )?(peer|server|host)|server closed the connection"
+    r"|broken pipe|connection was likely closed"
     r"|gloo.*(read error|write error|socket closed|connection closed|timed out waiting|connectFullMesh failed)"
     r"|failed to pass monitoredBarrier|monitoredBarrier.*timed out"
     r"|nccl.*(remote process exited|communicator was aborted|ncclRemoteError)"
@@ -28,7 +29,7 @@ _PEER_GONE_TEXT = re.compile(
 )
 _SEARCHED_CHARACTERS = 2000
 _THREAD_ID = re.compile(r"(?<=hread )0x[0-9a-f]+")
-_IN_A_COLLECTIVE = re.compile(r"/torch/(distributed|nn/parallel|autograd)/(?!.*destroy_process_group)")
+_IN_A_COLLECTIVE = re.compile(r"/torch/(distributed|nn/parallel|autograd)/")
 
 
 class Standing(IntEnum):
@@ -89,7 +90,7 @@ def suspects(failures: Sequence[Failure], sightings: Sequence[Sighting]) -> list
     jobs = {each.job for each in sightings if each.record.name == failures[0].process}
     complainers = {each.process for each in failures}
     silent = [each for each in sightings if each.job in jobs and each.record.name not in complainers]
-    left = [each for each in silent if each.has_left]
+    left = [each for each in silent if each.has_left or "destroy_process_group" in (each.record.stack or "")]
     stalled = [each for each in silent if not _was_waiting_too(each.record.stack, failures[0].traceback)]
     return [
         Suspect(

@@ -48,10 +48,17 @@ class Findings:
         failure = evidence.failure
         if any(_is_same(failure, each.failure) for each in self.evidence):
             return
-        is_news = not evidence.after_stop and all(failure.message != each.failure.message for each in self.evidence)
-        is_news &= not (self.has_failed and blame.says_peer_is_gone(failure))
+        is_news = self._is_news(evidence)
         self.evidence.append(evidence)
         log_failure("error" if is_news else "debug", failure)
+
+    def _is_news(self, evidence: Evidence) -> bool:
+        if any(evidence.failure.message == each.failure.message for each in self.evidence):
+            return False
+        if not self.has_failed:
+            return not evidence.after_stop
+        outranks_all = all(evidence.standing < each.standing for each in self.evidence)
+        return outranks_all or evidence.standing is blame.Standing.FIRST_HAND
 
     def conclude(self, *, stopped: bool) -> None:
         self._final = self._compile("failed" if self.has_failed else "stopped" if stopped else "completed")

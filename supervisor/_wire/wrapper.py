@@ -33,10 +33,10 @@ class ExceptionWrapper:
         raise ProcessFailed(str(self)) if error is None else error
 
 
-def capture(error: BaseException) -> Caught:
+def capture(error: BaseException, *, in_flight: bool = False) -> Caught:
     name, message = type(error).__name__, _message_of(error)
     try:
-        text = format_exception(error)
+        text = format_exception(error, in_flight=in_flight)
     except Exception:
         text = f"{name}: {message}\n"
     return name, message, text, _pickle_chain(error) if _is_safe_to_raise(error) else None
