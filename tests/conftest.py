@@ -5,6 +5,7 @@ This process adopts orphans, so whatever a test leaves running, in any session, 
 
 import gc
 import os
+import signal
 
 import psutil
 import pytest
@@ -22,6 +23,9 @@ def _adopt_orphans():
     import uvloop
 
     linux.adopt_orphans()
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:  # as in a background job; children would inherit that
+            signal.signal(number, lambda *_: None)
     loop = uvloop.new_event_loop()  # libuv keeps a pipe from its first loop on
     loop.run_until_complete(loop.run_in_executor(None, int))
     loop.close()

@@ -6,6 +6,7 @@ prefix of the serial result. The folder of a run that does not is kept.
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -35,6 +36,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the first run")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
     options = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the hosts
     seeds = range(options.seed, options.seed + options.runs)
     with ProcessPoolExecutor(options.jobs, initializer=linux.adopt_orphans) as judges:
         passed = sum(judges.map(attempt, seeds))

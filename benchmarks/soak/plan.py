@@ -52,5 +52,6 @@ def _stage(rng, name):
         "kwargs": {"shape": rng.choice(["int", "text", "dict", "buffer"]), "uneven": rng.random() < 0.3},
         "workers": rng.randint(1, 4),
         "concurrency": rng.choice([1, 1, 1, 3]),
+        "preload": rng.random() < 0.15,
     }
     return table | ({"batch": rng.choice([2, 5])} if rng.random() < 0.25 else {})

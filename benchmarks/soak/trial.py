@@ -68,7 +68,7 @@ def _command(plan, seed, folder):
 
 
 def _inject(plan, host, folder):
-    """Gives the victim, if there is one: "guard", "keeper" or a pid."""
+    """Gives the victim, if there is one: a pid, or the name of one that forks the others."""
     if plan.fault in IN_A_STAGE:
         return None
     has_begun = lambda: (plan.host == "cli" or (folder / "begun").exists()) and host.children()  # noqa: E731
@@ -85,6 +85,8 @@ def _inject(plan, host, folder):
         process = processes[int(plan.victim * len(processes))]
         victim = "guard" if process == guard else "keeper" if process.ppid() == guard.pid else process.pid
         process.send_signal(signal.Signals[plan.fault])
+        if plan.fault == "SIGSTOP" and _wait_until(lambda: _has_been_woken_as_preloader(process), 1):
+            victim = "preloading process"
     if plan.fault == "host SIGSTOP":
         time.sleep(plan.delay)
         host.resume()
@@ -93,8 +95,14 @@ def _inject(plan, host, folder):
     return victim
 
 
+def _has_been_woken_as_preloader(process):
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_STOPPED and "preloading process" in " ".join(process.cmdline())
+    return False
+
+
 def _is_harmless(plan, victim):
-    return plan.fault in ("none", "host SIGSTOP") or (plan.fault == "SIGSTOP" and victim in ("guard", "keeper"))
+    return plan.fault in ("none", "host SIGSTOP") or (plan.fault == "SIGSTOP" and isinstance(victim, str))
 
 
 def _check_results(plan, victim, folder):

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
-from supervisor._child import afresh, context, function, script, worker
+from supervisor._child import afresh, context, function, preloading, script, stacks, worker
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
 from supervisor._child.leaving import exit_quickly
@@ -25,6 +25,7 @@ from supervisor._wire.page import Page
 
 _ROLES: dict[str, Callable[[Process, Any], None]] = {
     "function": function.run,
+    "preloader": lambda process, assignment: preloading.run(process, assignment, main),
     "script": script.run,
     "worker": worker.run,
 }
@@ -41,7 +42,8 @@ def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     _take_descriptors(fds)
     control = Control(fds["control"])
     try:
-        _enter_environment(request)
+        if not request["is_preloaded"]:  # else it stays as the imports have left it
+            _enter_environment(request)
         if request["role"] == "command":
             _execute(request["command"])
         if request["afresh"]:
@@ -99,15 +101,32 @@ def _execute(command: list[str]) -> NoReturn:
 def _become_python_child(request: dict[str, Any], control: Control, fds: dict[str, int]) -> Process:
     identity = Current(*request["identity"])
     setproctitle(f"supervisor: {identity.name}" + (f" ({identity.stage})" if identity.stage else ""))
-    sys.path[:], sys.argv[:] = request["path"], request["argv"]
-    definitions.fills_main = True
+    if not request["is_preloaded"]:
+        _set_up_interpreter(request)
 
     page = Page(fds.get("page"), request["lanes"])
     if page.shared:
         os.lseek(fds["page"], page.stack_offset, os.SEEK_SET)
     faulthandler.enable(fds.get("page", 2))
     faulthandler.register(protocol.DUMP_AND_DIE, fds.get("page", 2), chain=True)
+    stacks.answer_requests()
 
+    def report_in_flight(error: BaseException | None, _: FrameType | None) -> None:
+        control.report_in_flight(error)
+
+    stopper.on_request = report_in_flight
+    stopper.install()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if request["seeds_libraries"]:
+        seed_libraries(identity.seed)
+    context.this_process = Process(identity, control, page, fds)
+    return context.this_process
+
+
+def _set_up_interpreter(request: dict[str, Any]) -> None:
+    sys.path[:], sys.argv[:] = request["path"], request["argv"]
+    definitions.fills_main = True
+    os.register_at_fork(after_in_child=_disown)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
@@ -115,18 +134,6 @@ def _become_python_child(request: dict[str, Any], control: Control, fds: dict[st
     logging.lastResort = logging.StreamHandler()
     logging.lastResort.setFormatter(_OneLineFormatter(logging.BASIC_FORMAT))
     logging.root.setLevel(request["log_level"])
-
-    def report_in_flight(error: BaseException | None, _: FrameType | None) -> None:
-        control.report_in_flight(error)
-
-    stopper.on_request = report_in_flight
-    stopper.install()
-    os.register_at_fork(after_in_child=_disown)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    if request["seeds_libraries"]:
-        seed_libraries(identity.seed)
-    context.this_process = Process(identity, control, page, fds)
-    return context.this_process
 
 
 class _OneLineFormatter(logging.Formatter):

@@ -13,7 +13,7 @@ from supervisor._child.stopping import stopper
 from supervisor._core.chunk import Chunk
 from supervisor._wire import items, protocol
 
-_READY_MADE = {type(iter(each)) for each in (range(0), [], ())}
+_READY_MADE = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}
 
 
 class SourceLane(Lane):

@@ -1,5 +1,6 @@
 """The first process of a run. It forks the keeper, and sweeps up should the keeper die."""
 
+import gc
 import os
 import signal
 import sys
@@ -13,13 +14,12 @@ from supervisor._wire import linux
 def main() -> None:
     """Entered with every signal blocked: one sent to a whole service or terminal is not meant for these two."""
     lifeline, host = map(int, sys.argv[1:3])
+    gc.disable()  # imports make no garbage worth the time, and holes in pages that children would then fill
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()
     keeper_pid = os.fork()
     if keeper_pid == 0:
-        from supervisor._child import keeper
-
-        keeper.main(lifeline, host)
+        _keep(lifeline, host)
         return
     os.close(lifeline)
     os.close(host)
@@ -27,6 +27,26 @@ def main() -> None:
     status = _wait_for(keeper_pid)
     sweep()
     os._exit(status if status >= 0 else 128 - status)
+
+
+def _keep(lifeline: int, host: int) -> None:
+    """Be the keeper. Returns only in a child, when that is done."""
+    from supervisor._child import bootstrap
+    from supervisor._child.keeper import Keeper
+
+    os.setsid()
+    linux.adopt_orphans()
+    setproctitle("supervisor: keeper")
+    gc.freeze()  # or each child's collector would copy every page that it shares with us
+    gc.enable()
+    keeper_pid = os.getpid()
+    keeper = Keeper(lifeline, host)
+    birth = keeper.serve()
+    if birth is None:
+        keeper.finish()
+        os._exit(0)
+    keeper.close()
+    bootstrap.main(*birth, keeper_pid)
 
 
 def _wait_for(keeper_pid: int) -> int:

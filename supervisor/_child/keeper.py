@@ -4,7 +4,6 @@ Forking from here is quick, and safe from the host's threads, locks and sockets.
 lifeline, the keeper kills every descendant.
 """
 
-import gc
 import os
 import select
 import signal
@@ -14,11 +13,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from setproctitle import setproctitle
-
-from supervisor._child import bootstrap
 from supervisor._child.sweep import kill_group, sweep
-from supervisor._wire import linux, protocol
+from supervisor._wire import protocol
 from supervisor._wire.frames import Decoder, Message, frame
 
 _MAX_FDS = 253
@@ -27,29 +23,15 @@ _READ_SIZE = 64 * 1024
 Birth = tuple[dict[str, Any], dict[str, int]]  # the request, and its descriptors by name
 
 
-def main(lifeline: int, host: int) -> None:
-    os.setsid()
-    linux.adopt_orphans()
-    setproctitle("supervisor: keeper")
-    gc.freeze()  # or each child's collector would copy every page that it shares with us
-    keeper_pid = os.getpid()
-    keeper = _Keeper(lifeline, host)
-    birth = keeper.serve()
-    if birth is None:
-        keeper.finish()
-        os._exit(0)
-    keeper.close()
-    bootstrap.main(*birth, keeper_pid)
-
-
-class _Keeper:
-    def __init__(self, lifeline: int, host: int) -> None:
+class Keeper:
+    def __init__(self, lifeline: int, host: int | None = None) -> None:
         self._lifeline = socket.socket(fileno=lifeline)
         self._lifeline.setblocking(False)
         self._host = host
         self._decoder = Decoder()
         self._fds: deque[int] = deque()
         self._unsent = bytearray()
+        self._has_had_last_call = False
         self._pids: dict[int, int] = {}  # by child id
         self._ids: dict[int, int] = {}  # by pid
         self._wakeup, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -60,7 +42,8 @@ class _Keeper:
     def serve(self) -> Birth | None:
         """Returns None when the run is over. It also returns in each new child, with what that is to be."""
         poller = select.poll()
-        poller.register(self._host, select.POLLIN)
+        if self._host is not None:
+            poller.register(self._host, select.POLLIN)
         poller.register(self._wakeup, select.POLLIN)
         while True:
             poller.register(self._lifeline, select.POLLIN | (select.POLLOUT if self._unsent else 0))
@@ -82,6 +65,8 @@ class _Keeper:
                     if birth := self._obey(message):
                         return birth
             self._flush()
+            if self._has_had_last_call and not self._pids and not self._unsent:
+                return None
 
     def finish(self) -> None:
         if survivors := sweep():
@@ -93,11 +78,15 @@ class _Keeper:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._lifeline.close()
         for fd in (self._host, self._wakeup, self._waker, *self._fds):
-            os.close(fd)
+            if fd is not None:
+                os.close(fd)
 
     def _obey(self, message: Message) -> Birth | None:
         if message[0] == protocol.SPAWN:
             return self._spawn(*message[1:])
+        if message[0] == protocol.LAST_CALL:
+            self._has_had_last_call = True
+            return None
         _, child_id, signal_number, whole_group = message
         if (pid := self._pids.get(child_id)) is not None:
             if whole_group:

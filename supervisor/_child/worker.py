@@ -29,6 +29,7 @@ class Assignment(NamedTuple):
     copies_items: bool = False
     encoder: Encoder | None = None  # in place of pickle
     discards_results: bool = False
+    preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
 
 
 def run(process: Process, settings: tuple[int, bytes]) -> None:

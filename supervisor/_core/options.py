@@ -37,6 +37,7 @@ class Stage:
     max_skipped: float = 100
     recycle_after: int | None = None
     recycle_above: int | None = None
+    preload: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.call):
@@ -64,6 +65,7 @@ class Stage:
         check_count("retries", self.retries, least=0)
         if self.retries and (inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call)):
             raise ValueError(NO_RETRIES_FOR_GENERATORS)
+        check_choice("preload", self.preload, True, False)
         check_choice("on_error", self.on_error, "stop", "skip")
         if self.max_skipped != math.inf:
             check_count("max_skipped", self.max_skipped, least=0)

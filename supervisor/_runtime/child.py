@@ -16,6 +16,7 @@ from supervisor._runtime.channel import Channel
 from supervisor._runtime.descriptors import Descriptors, is_out_of_descriptors
 from supervisor._runtime.findings import describe_exit, evidence_of, signal_name
 from supervisor._runtime.group import Group
+from supervisor._runtime.keeper_line import KeeperLine
 from supervisor._runtime.log import log
 from supervisor._runtime.output import Output
 from supervisor._runtime.reactor import Timer
@@ -35,8 +36,9 @@ _SHARED_SIGTERM_SECONDS = 0.3
 class Child:
     """Making one starts it. Subclasses decide what its failures and its end lead to."""
 
-    def __init__(self, group: Group, spec: Spec) -> None:
+    def __init__(self, group: Group, spec: Spec, keeper: KeeperLine | None = None) -> None:
         self.group = group
+        self.keeper = keeper or group.lifeline.keeper
         self.spec = spec
         self.record = ProcessRecord(name=spec.name)
         self.state = State.RUNNING
@@ -61,7 +63,7 @@ class Child:
         self._control = Channel(group.reactor, control, self._hear)
         if not spec.errand:
             group.findings.process_started(self.serial, self.record)
-        group.lifeline.send((protocol.SPAWN, self.serial, request, list(fds.theirs)), list(fds.theirs.values()))
+        self.keeper.spawn(self.serial, request, fds.theirs)
         if spec.role != "command":
             self._control.send((protocol.BEGIN, spec.settings))
 
@@ -96,24 +98,24 @@ class Child:
         self._step(Event.FORCE)
 
     def send_signal(self, number: int) -> None:
-        self.group.lifeline.send_signals(self.serial, number, whole_group=False)
+        self.keeper.send_signals(self.serial, number, whole_group=False)
 
     def _step(self, event: Event, deadline: float | None = None) -> None:
         if (self.state, event) == (State.DISMISSED, Event.DEADLINE):
             self._hang = f"had not exited {self.group.grace:g} s after its work was done (see `grace`)"
         self.state, action = lifecycle.step(self.state, event)
-        lifeline = self.group.lifeline
         if action in (Action.WAIT, Action.TERMINATE):
             self._deadline.set(self.group.grace if deadline is None else deadline - time.monotonic())
         if action is Action.TERMINATE:
-            lifeline.send_signals(self.serial, signal.SIGTERM, signal.SIGCONT)
+            tells_its_group = self.spec.role in ("function", "script")  # see `Witness`
+            self.keeper.send_signals(self.serial, signal.SIGTERM, signal.SIGCONT, whole_group=not tells_its_group)
             self._on_asked()
         elif action is Action.DUMP and self.spec.role != "command":
-            lifeline.send_signals(self.serial, protocol.DUMP_AND_DIE, signal.SIGCONT, whole_group=False)
+            self.keeper.send_signals(self.serial, protocol.DUMP_AND_DIE, signal.SIGCONT, whole_group=False)
             self._deadline.set(_DUMP_SECONDS)
         elif action in (Action.DUMP, Action.KILL):
             self.state = State.KILLED
-            lifeline.send_signals(self.serial, signal.SIGKILL)
+            self.keeper.send_signals(self.serial, signal.SIGKILL)
             self._deadline.set(_KILL_SECONDS)
         elif action is Action.GIVE_UP:
             log(

@@ -15,6 +15,7 @@ from supervisor._core.roster import Lane
 from supervisor._runtime.findings import evidence_of, log_failure
 from supervisor._runtime.group import Group
 from supervisor._runtime.machine import private_memory
+from supervisor._runtime.preloader import Preloader
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.vault import Vault
 from supervisor._runtime.watchdog import PAUSED, Watchdog
@@ -43,6 +44,7 @@ class Post:
     recycle_after: int | None = None  # calls
     recycle_above: int | None = None
     caps_threads: bool = True
+    preload: bool = False
 
 
 class Employer(Protocol):
@@ -68,14 +70,36 @@ class Crew:
         self._deaths_without_work = [0] * len(post.names)
         self._hung: dict[WorkerProcess, tuple[Lane, object]] = {}
         self._has_started = False
+        self._preloader: Preloader | None = None
+        self._set_watchdogs()
+        group.on_stop.append(self.stop_watching)
+
+    def _set_watchdogs(self) -> None:
+        group, post = self._group, self.post
         self._watchdogs: list[Watchdog[Lane] | Watchdog[WorkerProcess]] = []
         if post.timeout is not None:
             self._watchdogs.append(Watchdog(group.reactor, post.timeout, self._marks, self._on_stalled_call))
         if post.suspension_limit is not None:
             self._watchdogs.append(Watchdog(group.reactor, post.suspension_limit, self._suspended, self._on_frozen))
-        group.on_stop.append(self.stop_watching)
 
     async def start(self) -> None:
+        if self.post.preload:
+            self.preload()
+        else:
+            await self._hire_all()
+
+    def preload(self) -> None:
+        """Import the callable afresh. Workers hired from now on are forked from that."""
+        if self._preloader is not None:
+            self._preloader.retire()
+        if not self._group.is_stopping:
+            post = self.post
+            spec = Spec(
+                name="preloading process", role="preloader", settings=post.assignment, env=self._env(), stage=post.stage
+            )
+            self._preloader = Preloader(self._group, spec)
+
+    async def _hire_all(self) -> None:
         for index in range(len(self.post.names)):
             if self._group.is_stopping:
                 return
@@ -84,9 +108,29 @@ class Crew:
                 await self.processes[index].started.wait()
 
     async def wait_until_ready(self) -> None:
+        if self._preloader is not None:
+            await self._preloader.ready.wait()
+            await self._hire_all()
         for process in list(self.processes.values()):
             await process.ready.wait()
         self._has_started = True
+
+    def renew(self, post: Post) -> None:
+        """Replace each process, once it has finished the jobs that it holds, with one hired for `post`."""
+        added = range(len(self.post.names), len(post.names))
+        self.stop_watching()
+        self.post, self._has_started = post, False
+        self._set_watchdogs()
+        self._generations += [0] * len(added)
+        self._deaths_without_work += [0] * len(added)
+        for process in list(self.processes.values()):
+            process.worker.retiring = True
+            if self.ledger.roster.workers.get(process.worker.index) is process.worker:
+                self.on_job_end(process)
+            elif not process.ready.is_set():
+                process.stop()
+        for index in added:
+            self._hire(index)
 
     def dismiss(self) -> None:
         """Those still in calls that nobody wants any more are asked to stop."""
@@ -96,15 +140,21 @@ class Crew:
                 process.dismiss()
             else:
                 process.stop()
+        if self._preloader is not None:
+            self._preloader.dismiss()
+
+    def _env(self) -> dict[str, str]:
+        if not self.post.caps_threads or _THREAD_CAPS[0] in os.environ:
+            return {}
+        return {name: "1" for name in _THREAD_CAPS if name not in os.environ}
 
     def _hire(self, index: int) -> None:
         post, arena = self.post, self.vault.arena
-        uncapped = not post.caps_threads or _THREAD_CAPS[0] in os.environ
         spec = Spec(
             name=post.names[index],
             role="worker",
             settings=post.assignment,
-            env={} if uncapped else {name: "1" for name in _THREAD_CAPS if name not in os.environ},
+            env=self._env(),
             fds={**post.fds, **({"arena": arena.fd} if arena else {})},
             stage=post.stage,
             index=index,
@@ -113,7 +163,10 @@ class Crew:
             lanes=self.ledger.policy.concurrency,
         )
         self._generations[index] += 1
-        self.processes[index] = WorkerProcess(self._group, spec, self, depth=post.depth, quota=post.recycle_after)
+        keeper = self._preloader.line if self._preloader else None
+        self.processes[index] = WorkerProcess(
+            self._group, spec, self, depth=post.depth, quota=post.recycle_after, keeper=keeper
+        )
 
     # Timeouts
 
@@ -257,10 +310,11 @@ class Crew:
                 if lane.jobs and lane.jobs[0].id <= lane.abandoned:  # a source keeps what it gave before its stop
                     self.ledger.salvage(lane, time.monotonic())
             self.ledger.remove(worker, time.monotonic())
+        del process.page  # the process is in cycles, and its shared memory should not wait for a full collection
         if self._group.is_closing:
             return
         # When the run is ending, only to finish what is left.
         is_ending = self._group.findings.has_failed or self._group.stop_is_expected
-        if not (is_ending and self.ledger.finished):
+        if worker.index < len(self.post.names) and not (is_ending and self.ledger.finished):
             self._hire(worker.index)
         self.pump()

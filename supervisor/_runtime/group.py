@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from supervisor._core.blame import Evidence
+from supervisor._core.lifecycle import State
 from supervisor._core.report import Failure, Report
 from supervisor._runtime import log
 from supervisor._runtime.findings import Findings, describe_exit, evidence_of, signal_name
@@ -57,7 +58,7 @@ class Group:
         self._seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         self._children: dict[int, Child] = {}
         self._last_serial = 0
-        self.lifeline = Lifeline(self.reactor, self._on_message, self._on_lost, self._on_gone)
+        self.lifeline = Lifeline(self.reactor, self.hear_from_keeper, self._on_lost, self._on_gone)
 
     @property
     def report(self) -> Report:
@@ -97,9 +98,11 @@ class Group:
         self.is_stopping = self.is_closing = True
         self.lifeline.wake()
         deadline = time.monotonic() + self.grace
-        with self.lifeline.batched():
+        with self.lifeline.keeper.batched():
             for child in list(self._children.values()):
                 child.stop_with_group(deadline)
+            if not any(child.state is State.GONE for child in self.children):  # which still awaits its verdict
+                self.lifeline.keeper.last_call()
         for callback in self.on_stop:
             self.reactor.call(callback)
         self._close_if_empty()
@@ -123,7 +126,7 @@ class Group:
         if self.is_closing and not self._children:
             self.lifeline.close()
 
-    def _on_message(self, message: Message) -> None:
+    def hear_from_keeper(self, message: Message) -> None:
         if message[0] == protocol.SURVIVORS:
             log.log("error", f"SIGKILL did not end these processes: {', '.join(map(str, message[1]))}")
         elif child := self._children.get(message[1]):
@@ -144,7 +147,8 @@ class Group:
 
     def _on_gone(self) -> None:
         for child in list(self._children.values()):
-            child.end_unseen("killed")
+            if not child.ended.is_set():
+                child.end_unseen("killed")
         self.findings.conclude(stopped=self.is_stopping or self.is_incomplete)
         self.on_stop.clear()
         self.closed.set()

@@ -71,6 +71,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             survives_deaths=survives,
             recycle_after=stage.recycle_after and -(-stage.recycle_after // policy.batch),
             recycle_above=stage.recycle_above,
+            preload=stage.preload,
         )
         laid_out.append((policy, post))
 

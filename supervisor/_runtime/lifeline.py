@@ -4,17 +4,17 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from supervisor._child.sweep import SWEEP_SECONDS
 from supervisor._runtime.channel import Channel
 from supervisor._runtime.descriptors import Descriptors
+from supervisor._runtime.keeper_line import KeeperLine
 from supervisor._runtime.output import Output
 from supervisor._runtime.reactor import Reactor, Timer
-from supervisor._wire import linux, protocol
-from supervisor._wire.frames import Message, frame
+from supervisor._wire import linux
+from supervisor._wire.frames import Message
 
 # Our package is found where the host found it. The host's path comes last, behind the standard library.
 _BOOT = (
@@ -39,7 +39,6 @@ class Lifeline:
         self._on_lost = on_lost
         self._on_gone = on_gone
         self._closing = self._gone = self._guard_was_lost = False
-        self._batch: bytearray | None = None
         self._deadline = Timer(reactor, self._give_up)
         with Descriptors("the keeper") as fds:
             lifeline, output = fds.socket("lifeline"), fds.pipe("output")
@@ -48,6 +47,7 @@ class Lifeline:
             fds.close_theirs()
         self._guard_pidfd: int | None = linux.pidfd_open(self._guard.pid)
         self._channel = Channel(reactor, lifeline, on_message, self._check)
+        self.keeper = KeeperLine(self._channel)
         self.output = Output(reactor, "keeper", {"stderr": output})
         reactor.when_readable(self._guard_pidfd, self._on_guard_exit)
         self._until_heard = Timer(reactor, self._wake_until_heard)
@@ -56,27 +56,6 @@ class Lifeline:
     @property
     def guard_pid(self) -> int:
         return self._guard.pid
-
-    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
-        self._channel.send(message, fds)
-
-    def send_signals(self, serial: int, *signals: int, whole_group: bool = True) -> None:
-        frames = b"".join(frame((protocol.SIGNAL, serial, int(each), whole_group)) for each in signals)
-        if self._batch is None:
-            self._channel.send_frames(frames)
-        else:
-            self._batch += frames
-
-    @contextmanager
-    def batched(self) -> Iterator[None]:
-        """Send the block's signals as one, so that no child hears of a stop long before the others."""
-        self._batch = batch = bytearray()
-        try:
-            yield
-        finally:
-            self._batch = None
-            if batch:
-                self._channel.send_frames(bytes(batch))
 
     def wake(self) -> None:
         """Someone may have suspended the guard, which in turn wakes the keeper."""
@@ -138,8 +117,9 @@ class Lifeline:
         self._until_heard.cancel()
         self._channel.close()
         self.output.close()
-        if not self._closing and not self._guard_was_lost:
-            status = self._guard.returncode or 0
+        status = self._guard.returncode or 0
+        was_expected = self._closing or (self.keeper.has_had_last_call and status == 0)
+        if not was_expected and not self._guard_was_lost:
             # The guard passes on the keeper's fate as a shell would, so a signal here was the guard's own.
             self._on_lost("guard" if status < 0 else "keeper", 128 - status if status > 128 else status)
         self._on_gone()

@@ -20,7 +20,7 @@ _START_UP_PREFIXES = ("PYTHON", "LD_", "MALLOC_")
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     name: str
-    role: Literal["command", "function", "script", "worker"]
+    role: Literal["command", "function", "preloader", "script", "worker"]
     settings: Any = None  # the command's arguments, or what the role's `run` is given
     env: Mapping[str, str | None] = field(default_factory=dict)  # on top of the host's; None removes
     cwd: str | None = None
@@ -52,6 +52,7 @@ class Spec:
             "identity": (self.name, self.stage, self.index, self.count, self.seed),
             "seeds_libraries": self.role == "worker",
             "env": env,
+            "is_preloaded": False,
             "afresh": self.role != "command" and any(map(self._changes_start_up, self.env)),
             "cwd": cwd,
             "path": [os.path.normpath(os.path.join(here, entry)) for entry in path],
@@ -61,8 +62,8 @@ class Spec:
         }
 
     def _host_path(self, folder: Path | None) -> list[str]:
-        if self.role == "script":  # whose own folder takes the place of ours
-            return sys.path if sys.flags.safe_path else sys.path[1:]
+        if self.role == "script":  # whose own folder takes the place of the `supervisor` command's
+            return sys.path[1:] if sys.path[0] == os.path.dirname(os.path.realpath(sys.argv[0])) else sys.path
         return _path_with(folder) if folder else sys.path
 
     def _changes_start_up(self, name: str) -> bool:

@@ -16,6 +16,7 @@ from supervisor._runtime.channel import Channel
 from supervisor._runtime.child import Child
 from supervisor._runtime.descriptors import Descriptors
 from supervisor._runtime.group import Group
+from supervisor._runtime.keeper_line import KeeperLine
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.vault import Vault
 from supervisor._wire import items, page, protocol
@@ -42,7 +43,9 @@ class Foreman(Protocol):
 
 
 class WorkerProcess(Child):
-    def __init__(self, group: Group, spec: Spec, foreman: Foreman, *, depth: int, quota: int | None) -> None:
+    def __init__(
+        self, group: Group, spec: Spec, foreman: Foreman, *, depth: int, quota: int | None, keeper: KeeperLine | None
+    ) -> None:
         self._foreman = foreman
         self._ledger = foreman.ledger
         self._claim = foreman.vault.claim
@@ -52,7 +55,7 @@ class WorkerProcess(Child):
         self.is_suspended = False
         self.region = foreman.vault.open_region(self._free.append)
         try:
-            super().__init__(group, replace(spec, settings=(self.region, spec.settings)))
+            super().__init__(group, replace(spec, settings=(self.region, spec.settings)), keeper)
         except OSError:
             foreman.vault.close_region(self.region)
             raise

@@ -5,6 +5,7 @@ import signal
 # Lifeline, to the keeper.
 SPAWN = 1  # child id, request, names of the descriptors that come with it
 SIGNAL = 2  # child id, signal, whether to its whole process group
+LAST_CALL = 8  # exit once no child is left
 
 # Lifeline, from the keeper.
 STARTED = 3  # child id, pid
@@ -39,6 +40,10 @@ GOING_ON, WAITING, ENDED = range(3)
 
 # `faulthandler` answers this without the GIL: it writes every thread's stack, then lets the process die.
 DUMP_AND_DIE = signal.SIGRTMAX - 3
+# Harmless twins, for `supervisor stacks`: a process with no handler ignores both. Python answers the first.
+# `faulthandler` answers the second, which is the last resort, as it reads the frames of threads that are running.
+TELL_STACKS, DUMP_STACKS = signal.SIGURG, signal.SIGWINCH
+STACKS_FILE = "supervisor stacks"
 
 # A `logging` record is one line of standard error, however many lines its message has.
 NEWLINE_IN_RECORD = "\x1f"

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from supervisor import Pipeline, ProcessFailed, Shutdown, Stage, Supervisor, current
-from supervisor._runtime import child, lifeline
+from supervisor._runtime import child, keeper_line
 from tests import jobs
 from tests.processes import descendants, run_script, start_script, titled, until, wait_for_orphans, wait_until
 from tests.running import collect, run, run_failing
@@ -388,7 +388,7 @@ async def test_an_orphan_that_fails_is_reaped_and_not_blamed():
 
 async def test_a_child_that_survives_sigkill_is_named_and_not_waited_for(monkeypatch):
     # No process can be made unkillable on demand, so here the signals are withheld.
-    monkeypatch.setattr(lifeline.Lifeline, "send_signals", lambda *_, **__: None)
+    monkeypatch.setattr(keeper_line.KeeperLine, "send_signals", lambda *_, **__: None)
     monkeypatch.setattr(child, "_KILL_SECONDS", 0.1)
     async with Supervisor(grace=0.1) as group:
         await group.spawn(["sleep", "3600"], name="stuck", service=True)

@@ -18,7 +18,6 @@ class LastingCrew(Crew):
             log("error", f"{error}; trying again every {_RETRY_SECONDS:g} s", process=process.spec.name)
             self._hire_later(process.worker.index)
             self.pump()
-        del process.page  # the process is in cycles, and its shared memory should not wait for a full collection
 
     def _hire_later(self, index: int) -> None:
         self._group.reactor.call_later(_RETRY_SECONDS, partial(self._try_to_hire, index))

@@ -37,6 +37,7 @@ class Pool(Executor):
     Under `async with` it runs on the caller's event loop; otherwise in a thread of its own, from its first use.
     A call that lasts `timeout` seconds is killed, and so, with `kill_on_cancel`, is one that is cancelled.
     A worker is replaced after `recycle_after` calls, or when a call leaves it above `recycle_above` bytes.
+    With `preload`, the initializer's module is imported once, and the workers are forked from that.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Pool(Executor):
         kill_on_cancel: bool = False,
         recycle_after: int | None = None,
         recycle_above: int | None = None,
+        preload: bool = False,
     ) -> None:
         workers = usable_cpus() if max_workers is None else max_workers
         check_count("max_workers", workers, most=MAX_WORKERS)
@@ -59,6 +61,7 @@ class Pool(Executor):
         if timeout is not None:
             check_seconds("timeout", timeout, zero=False)
         check_choice("kill_on_cancel", kill_on_cancel, True, False)
+        check_choice("preload", preload, True, False)
         for name, limit in (("recycle_after", recycle_after), ("recycle_above", recycle_above)):
             if limit is not None:
                 check_count(name, limit)
@@ -72,6 +75,7 @@ class Pool(Executor):
             survives_deaths=True,
             recycle_after=recycle_after,
             recycle_above=recycle_above,
+            preload=preload,
         )
         setup = None if initializer is None else (initializer, tuple(initargs), dict[str, Any]())
         self._make_service = partial(Service, post, setup, kills=kill_on_cancel)

@@ -29,6 +29,7 @@ from supervisor._runtime.pool.packer import Packer
 from supervisor._runtime.portal import Portal
 from supervisor._runtime.reactor import wait_through_cancellation
 from supervisor._runtime.vault import Vault
+from supervisor._wire import definitions
 
 SHUT_DOWN = "cannot schedule new futures after shutdown"
 
@@ -77,6 +78,8 @@ class Service:
             error.add_note("while pickling the initializer and its arguments")
             raise
         assignment = Assignment(Caller, {"setup": self._setup and detach(self._setup[0])})
+        if post.preload and setup is not None:
+            assignment = assignment._replace(preloaded=definitions.ship(setup[0]))
         self._post = replace(post, assignment=pickle.dumps(assignment))
         self.loop.call_soon_threadsafe(self._begin)
 
