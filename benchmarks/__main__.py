@@ -5,12 +5,18 @@ import json
 from functools import partial
 from pathlib import Path
 
-from benchmarks import failing, throughput
+from benchmarks import calls, command, failing, scaling, starting, throughput
 from benchmarks.contenders import PEERS
 from benchmarks.workloads import WORKLOADS
 
 MEASURES = {
     **{name: partial(throughput.measure, name) for name in WORKLOADS},
+    "call": calls.measure,
+    "preload": starting.measure,
+    "command-start": command.measure_start,
+    "command-records": command.measure_records,
+    "scaling": scaling.measure,
+    "capacity": scaling.measure_capacity,
     "failure": failing.measure_latency,
     "cycles": failing.measure_cycles,
 }
