@@ -1,23 +1,39 @@
 """The `jsonl` sink. It gets finished lines, so its process starts without importing an encoder."""
 
+import fcntl
 import os
 import select
+import stat
+import time
 
 CLOSED_PIPE = -1
 
+_LOCK_PATIENCE = 10.0
+
 
 class Writer:
-    """Writes encoded lines to `target`: a path, whose file it replaces, or an open descriptor."""
+    """Writes encoded lines to `target`, a path or an open descriptor.
 
-    def __init__(self, target: str | int) -> None:
-        if isinstance(target, str):
-            os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-            target = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-        self._descriptor = target
+    Of the file at a path, the first `keep` bytes stay; with None, all of them.
+    """
+
+    def __init__(self, target: str | int, keep: int | None = 0) -> None:
+        self._size = 0
+        if isinstance(target, int):
+            self._descriptor = target
+            return
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+        self._descriptor = os.open(target, os.O_WRONLY | os.O_CREAT, 0o666)
+        if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+            _wait_to_be_alone(self._descriptor, target)
+            if keep is not None:
+                os.ftruncate(self._descriptor, keep)
+            self._size = os.lseek(self._descriptor, 0, os.SEEK_END)
 
     def __call__(self, lines: list[bytes]) -> int:
-        """Returns the number of lines written, or CLOSED_PIPE if nobody reads them any more."""
+        """Returns the size of the output so far, or CLOSED_PIPE if nobody reads it any more."""
         unwritten = memoryview(b"".join(lines))
+        self._size += len(unwritten)
         while unwritten:
             try:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
@@ -25,7 +41,7 @@ class Writer:
                 self._wait_for_room()
             except BrokenPipeError:
                 return CLOSED_PIPE
-        return len(lines)
+        return self._size
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -35,3 +51,17 @@ class Writer:
         poller = select.poll()
         poller.register(self._descriptor, select.POLLOUT)
         poller.poll()
+
+
+def _wait_to_be_alone(descriptor: int, path: str) -> None:
+    """The sink of a supervisor that was killed a moment ago may still be writing."""
+    deadline = time.monotonic() + _LOCK_PATIENCE
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"another run is writing to {path}") from None
+            time.sleep(0.01)
+        except OSError:
+            return None  # this file system has no locks

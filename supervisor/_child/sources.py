@@ -7,10 +7,16 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from supervisor._child.reading import Block, Reading
+
 STANDARD_STREAM = "-"
 
 _CHUNK_BYTES = 64 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
+
+# A byte that cannot be decoded stays in its line as one of these plus its value: a surrogate, as no good text has.
+_BAD_IN_UTF8, _BAD_IN_OTHERS = 0xDC00, 0xDD00
+_MARK_BAD_BYTES = "supervisor.mark"
 
 
 class BadInput(ValueError):
@@ -27,23 +33,41 @@ def matching_files(pattern: str, folder: str = "") -> Iterator[str]:
             yield path
 
 
-def lines(path: str) -> Iterator[str]:
-    for _, block in _blocks(path):
-        yield from filter(str.strip, block)
+def lines(path: str, reading: Reading | None = None) -> Iterator[str]:
+    reading = reading or Reading()
+    for first, block in reading.follow(_blocks(path), path):
+        if all(map(str.isascii, block)) or not _bad_byte_in("".join(block)):
+            items = list(filter(str.strip, block))
+            reading.gaps += len(block) - len(items)
+            yield from items
+            continue
+        for number, line in enumerate(block, first):
+            if problem := _bad_byte_in(line):
+                reading.skip(number, line, _bad(path, number, problem))
+            elif line.strip():
+                yield line
+            else:
+                reading.gaps += 1
 
 
-def jsonl(path: str) -> Iterator[Any]:
+def jsonl(path: str, reading: Reading | None = None) -> Iterator[Any]:
     import msgspec
 
     decode = msgspec.json.Decoder().decode
-    for first, block in _blocks(path):
+    reading = reading or Reading()
+    for first, block in reading.follow(_blocks(path), path):
         for number, line in enumerate(block, first):
             try:
                 value = decode(line)
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 if not line.strip():
+                    reading.gaps += 1
                     continue
-                value = _decode_leniently(line, path, number)
+                try:
+                    value = _decode_leniently(line, path, number)
+                except BadInput as error:
+                    reading.skip(number, line, error)
+                    continue
             yield value
 
 
@@ -71,17 +95,38 @@ def _decode_leniently(line: str, path: str, number: int) -> Any:
     """Python's own parser reads the NaN that Python writes, and explains a real mistake better."""
     import json
 
+    if problem := _bad_byte_in(line):
+        raise _bad(path, number, problem)
     try:
         return json.loads(line.removeprefix("\ufeff"))  # Joined files keep their marks.
     except json.JSONDecodeError as error:
         excerpt = line[max(0, error.pos - 40) : error.pos + 40]
         problem = f"not one JSON value: {error.msg.removesuffix(' at')} at column {error.colno}: {excerpt!r}"
+    except (RecursionError, ValueError) as error:
+        problem = f"too deep or too long to be read: {error}"
     if line.strip() in ("[", "{"):
         problem += "; this looks like indented JSON, and JSON Lines has one whole value on each line"
     raise _bad(path, number, problem) from None
 
 
-def _blocks(path: str) -> Iterator[tuple[int, list[str]]]:
+def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    base = _BAD_IN_UTF8 if error.encoding.startswith("utf-8") else _BAD_IN_OTHERS
+    return "".join(chr(base + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+def _bad_byte_in(text: str) -> str | None:
+    """What to tell the user, if there is one."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        mark = ord(text[error.start])
+        encoding = "UTF-8" if mark < _BAD_IN_OTHERS else "UTF-16 or UTF-32"
+        return f"byte 0x{mark % 256:02x} is not valid {encoding}; save the file as UTF-8"
+    return None
+
+
+def _blocks(path: str) -> Iterator[Block]:
     """The lines that each read completes, with the number of the first. No line waits for a later one."""
     number = 1
     unfinished: list[str] = []
@@ -103,19 +148,13 @@ def _texts(path: str) -> Iterator[str]:
     """The file's text as it arrives, with every line ending as a newline."""
     chunks = _chunks(path)
     chunk = next(chunks, b"")
-    decoder = codecs.getincrementaldecoder(encoding_of(chunk))()
+    codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
+    decoder = codecs.getincrementaldecoder(encoding_of(chunk))(_MARK_BAD_BYTES)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    while True:
-        try:
-            text = decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError as error:
-            before, problem = undecodable(error)
-            yield newlines.decode(before, final=True)
-            raise BadInput(problem) from None
-        yield newlines.decode(text, final=not chunk)
-        if not chunk:
-            return
+    while chunk:
+        yield newlines.decode(decoder.decode(chunk))
         chunk = next(chunks, b"")
+    yield newlines.decode(decoder.decode(b"", final=True), final=True)
 
 
 def _chunks(path: str) -> Iterator[bytes]:

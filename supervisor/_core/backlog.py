@@ -32,6 +32,10 @@ class Backlog:
     def oldest_arrival(self) -> float:
         return self._chunks[0].arrived
 
+    @property
+    def first_origin(self) -> int | None:
+        return self._chunks[0].origins[0] if self._chunks else None
+
     def add(self, chunk: Chunk, now: float) -> None:
         chunk.arrived = now
         self._chunks.append(chunk)

@@ -68,6 +68,10 @@ class Flow:
         self.source.backlog.clear()
         self.source.interrupt()
 
+    def keep_short_batches(self) -> None:
+        """This pass will be continued, so its end is no reason to call a stage with fewer than `batch`."""
+        self._cut_short = True
+
     def cut_at(self, failed: Ledger, call: Job | None, now: float) -> None:
         """After a failure, keep only the work that a serial loop would have done before it."""
         if call is not None and failed.policy.ordered:

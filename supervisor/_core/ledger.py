@@ -5,6 +5,7 @@ has one too: it is a generator stage with a single item.
 """
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -62,6 +63,11 @@ class Ledger:
     @property
     def finished(self) -> bool:
         return self.backlog.supply is not Supply.OPEN and not self._order.jobs and not self._ready_items(0.0)
+
+    @property
+    def open_jobs(self) -> Iterable[Job]:
+        """Those whose results have not all been passed on, in order."""
+        return self._order.jobs
 
     @property
     def queued(self) -> int:

@@ -63,6 +63,7 @@ class Worker:
         # Several lanes hide the round trip by themselves; a single one needs its next job at hand.
         self.room = depth if lanes == 1 else lanes
         self.quota = quota  # calls left before it is recycled
+        self.calls_done = 0  # in the jobs that it no longer has
         self.retiring = False  # it takes only work that was handed back, which nobody else may be free for
 
     @property
@@ -142,6 +143,7 @@ class Roster:
             if worker.is_idle and len(worker.lanes) > 1:
                 worker.idle = worker.lanes[::-1]  # so that a job which runs alone is always in lane 0
         worker.room += 1
+        worker.calls_done += job.done
         worker.quota += job.calls - job.done
         self._file(worker)
 

@@ -17,7 +17,7 @@ class Named:
     """Stands in for the callable `module:attribute`.
 
     `table` says where the name was written, and `folder` is that file's, which is on the path. The callable has to
-    accept `keywords`, and an item too if `takes_item`.
+    accept `keywords`, and an item too if `takes_item`. It is also given those of `offered` that it asks for.
     """
 
     def __init__(
@@ -29,6 +29,7 @@ class Named:
         *,
         takes_item: bool = True,
         is_retried: bool = False,
+        offered: Iterable[str] = (),
     ) -> None:
         self.reference = reference
         self.table = table
@@ -36,6 +37,7 @@ class Named:
         self.keywords = tuple(keywords)
         self.takes_item = takes_item
         self.is_retried = is_retried
+        self.offered = tuple(offered)
         self.__name__ = reference.rpartition(":")[2]
 
     def __repr__(self) -> str:
@@ -110,8 +112,9 @@ class Named:
                     hint = suggestion(keyword, signature.parameters)
                     raise self._bad("kwargs", f"{outline} takes no {keyword!r}{hint}")
         item = ["item"] if self.takes_item and not built_first else []
+        asked_for = [each for each in self.offered if each in signature.parameters]
         try:
-            signature.bind(*item, **dict.fromkeys(self.keywords))
+            signature.bind(*item, **dict.fromkeys([*self.keywords, *asked_for]))
         except TypeError as error:
             arguments = ", ".join(item + [f"{keyword}=..." for keyword in self.keywords])
             problem = f"{outline} cannot be called as {self.__name__}({arguments}): {error}"

@@ -68,7 +68,7 @@ def test_writer_makes_folders_and_replaces_the_file(tmp_path):
     path = tmp_path / "a/b/out.jsonl"
     for lines in ([b"1\n", b"2\n"], [b"3\n"]):
         writer = Writer(str(path))
-        assert writer(lines) == len(lines)
+        assert writer(lines) == path.stat().st_size
         writer.close()
     assert path.read_bytes() == b"3\n"
 
