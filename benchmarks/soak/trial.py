@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from benchmarks.soak.plan import IN_A_STAGE, make_plan
+from supervisor._wire import linux
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 60
@@ -31,8 +33,11 @@ def run_trial(seed, folder):
     """Raises Wrong. The calling process must adopt orphans, and have no other children."""
     plan = make_plan(seed)
     with open(folder / "log", "w") as log:
+        ends_with_us = partial(linux.die_with_parent, signal.SIGKILL)  # its source is endless
         env = {**os.environ, "PYTHONPATH": str(ROOT)}
-        host = subprocess.Popen(_command(plan, seed, folder), cwd=folder, stdout=log, stderr=log, env=env)
+        host = subprocess.Popen(
+            _command(plan, seed, folder), cwd=folder, stdout=log, stderr=log, env=env, preexec_fn=ends_with_us
+        )
     try:
         victim = _inject(plan, psutil.Process(host.pid), folder)
         with suppress(subprocess.TimeoutExpired):
