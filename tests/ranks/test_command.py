@@ -106,7 +106,7 @@ def test_equal_error_lines_are_merged_across_ranks(shell):
     assert "error_rate" not in summary
 
 
-def test_a_command_has_a_moment_to_print_its_error_after_its_peers_have_failed(shell):
+def test_a_commands_own_error_outranks_the_earlier_ones_of_its_peers(shell):
     script = """
         if [ $RANK = 0 ]; then until [ -e up ]; do sleep 0.01; done; echo error: connection reset by peer; exit 1; fi
         trap "" TERM; touch up; until grep -q "error: worker process 0 exited" stderr; do sleep 0.01; done
