@@ -66,8 +66,10 @@ class Outlet:
                 result = call(result)
             alone = None if result is NOTHING or journal.put(result) else self._put_after_sending(result)
             del result
-            if (alone or self._must_check_in) and not await self._check_in(alone):
+            if self._is_last(alone):
                 return
+            if alone or self._must_check_in:
+                await self._check_in(alone)
 
     async def pour_ready(self, values: Iterator[Any]) -> None:
         """For values that exist already: no user code runs between them, so they need no journal."""
@@ -82,8 +84,10 @@ class Outlet:
         async for result in results:
             alone = None if self._journal.put(result) else self._put_after_sending(result)
             del result
-            if (alone or self._must_check_in) and not await self._check_in(alone):
+            if self._is_last(alone):
                 return
+            if alone or self._must_check_in:
+                await self._check_in(alone)
 
     def end_generator_call(self) -> None:
         self._journal.end_call()
@@ -100,10 +104,10 @@ class Outlet:
 
     def send(self, state: int, alone: PackedChunk | None = None) -> None:
         first, chunk, done, ends = self._journal.contents()
-        if not self._generator:
-            done = self._journal.results + _count(alone)
         if chunk := alone or chunk:
             self._allowed_bytes -= _size(chunk)
+        if not self._generator:
+            done = first + _count(chunk)
         now = time.monotonic()
         seconds, self._since = now - self._since, now
         self._link.send((protocol.RESULTS, self._index, self._job_id, first, chunk, done, ends, seconds, state))
@@ -126,12 +130,16 @@ class Outlet:
         self.unencodable = NOTHING
         return chunk
 
-    async def _check_in(self, alone: PackedChunk | None) -> bool:
-        """Send what there is, and wait for leave if need be. False if the job has no calls left."""
-        results = self._journal.results + _count(alone)
-        if not self._generator and results == self._calls:
-            self._last = alone
+    def _is_last(self, alone: PackedChunk | None) -> bool:
+        """Whether the job has no call left. Then what is unsent goes with its end."""
+        if self._generator or self._journal.results + (alone is not None) < self._calls:
             return False
+        self._last = alone
+        return True
+
+    async def _check_in(self, alone: PackedChunk | None) -> None:
+        """Send what there is, and wait for leave if need be."""
+        results = self._journal.results + _count(alone)
         self._journal.pay_attention()
         if results >= self._allowed_results or self._allowed_bytes <= (_size(alone) if alone else 0):
             self.send(protocol.WAITING, alone)
@@ -146,7 +154,6 @@ class Outlet:
                 raise Interrupted
         elif self.recalled:
             raise Interrupted
-        return True
 
     def _allow(self, allowance: int) -> None:
         self._allowed_results = self._journal.results + allowance

@@ -37,7 +37,7 @@ class Job:
 
     def __init__(self, position: int, items: list[Chunk], batch: int, origins: Origins | None = None) -> None:
         if origins is None:
-            origins = join_origins([chunk.origins for chunk in items])
+            origins = items[0].origins if len(items) == 1 else join_origins([chunk.origins for chunk in items])
             if batch > 1:
                 origins = memoryview(array("q", origins[::batch]))
         self.position = position  # calls before it in its stage

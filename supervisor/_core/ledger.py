@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from supervisor._core.backlog import Backlog, Supply
+from supervisor._core.chunk import Chunk
 from supervisor._core.job import Job, Progress
 from supervisor._core.reorder import Reorderer
 from supervisor._core.roster import Lane, Roster, Watch, Worker
@@ -71,7 +72,7 @@ class Ledger:
 
     @property
     def queued(self) -> int:
-        return self.backlog.count + sum(job.item_count for job in self._returned)
+        return self.backlog.count + (sum(job.item_count for job in self._returned) if self._returned else 0)
 
     @property
     def batch_deadline(self) -> float | None:
@@ -102,10 +103,13 @@ class Ledger:
             if lane is None:
                 return
             size = self._size_for(lane, -(-ready // batch))
-            job = Job(self._position, self.backlog.take(size * batch, JOB_WEIGHT), batch)
-            self._position += job.calls
-            self._order.jobs.append(job)
-            self._send(lane, job)
+            self.start_job(lane, self.backlog.take(size * batch, JOB_WEIGHT))
+
+    def start_job(self, lane: Lane, items: list[Chunk]) -> None:
+        job = Job(self._position, items, self.policy.batch)
+        self._position += job.calls
+        self._order.jobs.append(job)
+        self._send(lane, job)
 
     def _ready_items(self, now: float) -> int:
         count, supply = self.backlog.count, self.backlog.supply
@@ -132,8 +136,8 @@ class Ledger:
 
     def _send(self, lane: Lane, job: Job) -> None:
         self._last_id = job.id = self._last_id + 1
+        lane.worker.port.send(lane, job)  # first, so that the worker is waking while the books are done
         self.roster.assign(lane, job)
-        lane.worker.port.send(lane, job)
         lane.after_failure = False
 
     def _resume_waiting(self) -> None:
@@ -172,7 +176,7 @@ class Ledger:
 
     def end_job(self, lane: Lane, now: float) -> None:
         job = lane.jobs[0]
-        if job.done:
+        if job.done and not self.single_calls:
             self.sizer.weight += sum(chunk.weight for chunk in job.items) * job.done / job.calls
             self.sizer.resize(self.downstream_pace)
         self._take_back(lane, job, now)

@@ -140,7 +140,7 @@ class Roster:
             worker.idle.append(lane)
             del self.busy[lane]
             lane.waiting = False
-            if worker.is_idle and len(worker.lanes) > 1:
+            if len(worker.lanes) > 1 and worker.is_idle:
                 worker.idle = worker.lanes[::-1]  # so that a job which runs alone is always in lane 0
         worker.room += 1
         worker.calls_done += job.done

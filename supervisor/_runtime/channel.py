@@ -36,7 +36,15 @@ class Channel:
 
     def send_frames(self, data: bytes, fds: Sequence[int] = ()) -> None:
         """The descriptors become the channel's to close."""
-        self._unsent.append((memoryview(data), list(fds)))
+        sent = 0
+        if self._can_send and not self._unsent and not fds:
+            try:
+                sent = self._socket.send(data, socket.MSG_NOSIGNAL)
+            except (BlockingIOError, ConnectionError):
+                sent = 0  # `_write` will meet it again
+            if sent == len(data):
+                return
+        self._unsent.append((memoryview(data)[sent:], list(fds)))
         if not self._can_send:
             self._discard_unsent()
         elif len(self._unsent) == 1 and not self._write():

@@ -14,6 +14,7 @@ from supervisor._core.options import NO_RETRIES_FOR_GENERATORS
 from supervisor._core.roster import Lane
 from supervisor._runtime.findings import evidence_of, log_failure
 from supervisor._runtime.group import Group
+from supervisor._runtime.inquest import Hang, hold_inquest
 from supervisor._runtime.machine import private_memory
 from supervisor._runtime.preloader import Preloader
 from supervisor._runtime.spec import Spec
@@ -23,7 +24,6 @@ from supervisor._runtime.worker import WorkerProcess
 from supervisor._wire.wrapper import capture
 
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
-_CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
 _MAX_DEATHS_WITHOUT_WORK = 3
 _STARTS_AT_ONCE = 16  # each holds twice its descriptors until the keeper has taken them
 
@@ -68,7 +68,7 @@ class Crew:
         self._employer = employer
         self._generations = [0] * len(post.names)
         self._deaths_without_work = [0] * len(post.names)
-        self._hung: dict[WorkerProcess, tuple[Lane, object]] = {}
+        self._hung: dict[WorkerProcess, Hang] = {}
         self._has_started = False
         self._preloader: Preloader | None = None
         self._set_watchdogs()
@@ -199,7 +199,7 @@ class Crew:
         if process.state is State.RUNNING:
             blocking = process.running_lane()
             lane = blocking if blocking is not None and blocking.jobs else lane
-            self._hung[process] = (lane, process.mark(lane))
+            self._hung[process] = Hang(lane, process.mark(lane))
             how = ", suspended by a signal" if process.is_suspended else ""
             process.declare_hung(f"timed out after {self.post.timeout:g} s{how}")
 
@@ -243,38 +243,24 @@ class Crew:
             self.pump()
 
     def on_death(self, process: WorkerProcess, evidence: Evidence) -> None:
-        ledger, worker, now = self.ledger, process.worker, time.monotonic()
-        hung_lane, hung_mark = self._hung.pop(process, (None, None))
-        is_still_hung = hung_lane is not None and bool(hung_lane.jobs) and process.mark(hung_lane) == hung_mark
-        likeliest = hung_lane if is_still_hung else None
-        if evidence.failure.signal in _CRASH_SIGNALS:
-            likeliest = process.running_lane()
-        suspects: dict[Lane, Job] = {}
-        for lane in worker.lanes:
-            if lane.jobs and process.has_begun(lane):
-                ledger.salvage(lane, now)
-                if (call := ledger.isolate(lane, now)) is not None:
-                    suspects[lane] = call
+        ledger, worker = self.ledger, process.worker
+        suspects, culprit, is_certain = hold_inquest(process, ledger, self._hung.pop(process, None))
         was_working = ledger.roster.workers.get(worker.index) is worker
         if was_working:
-            ledger.remove(worker, now)
-        if len(suspects) == 1 and (hung_lane is None or hung_lane in suspects) and (is_still_hung or hung_lane is None):
-            likeliest = next(iter(suspects))
-        culprit = suspects.get(likeliest) if likeliest is not None else None
-
+            ledger.remove(worker, time.monotonic())
         may_go_on = self.post.survives_deaths and not self._group.is_closing
-        if may_go_on and culprit is not None and len(suspects) == 1:
+        if may_go_on and culprit is not None and is_certain:
             self._deaths_without_work[worker.index] = 0
             evidence.failure.item_index = culprit.item_index
             self._charge(culprit, evidence)
         elif may_go_on and (was_working or not process.ready.is_set()) and self._may_replace(worker.index, suspects):
             log_failure("warning", evidence.failure, "; replacing it")
-            for call in suspects.values():
+            for call in suspects:
                 ledger.acquit(call, alone=True)
         else:
-            self._give_up(list(suspects.values()), culprit, evidence)
+            self._give_up(suspects, culprit, evidence)
 
-    def _may_replace(self, index: int, suspects: Mapping[Lane, Job]) -> bool:
+    def _may_replace(self, index: int, suspects: list[Job]) -> bool:
         """A worker that cannot start, or keeps dying with no item to blame, is not replaced for ever."""
         self._deaths_without_work[index] += not suspects
         return self._has_started and self._deaths_without_work[index] <= _MAX_DEATHS_WITHOUT_WORK

@@ -167,6 +167,8 @@ class Engine:
         if verdict is Verdict.SKIP:
             findings.skipped.append(failure)
             log_failure("warning", failure, "; skipped")
+        elif call is None and self._is_draining:  # in a call beyond the failed one, so the drain goes on
+            findings.add(evidence)
         elif call is None or not self._drain or self.group.is_closing:
             self.group.fail(evidence)
         else:

@@ -2,11 +2,13 @@
 
 import ast  # noqa: F401  # `traceback` would import it at the worst moment, in each child that fails
 import os
+import re
 import traceback
 from types import FrameType, TracebackType
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _BOOT_FILE = "<string>"
+_PLUMBING = re.compile(r"/(threading\.py|asyncio/\w+\.py)\"")
 
 
 def is_own(filename: str) -> bool:
@@ -43,7 +45,10 @@ def tidy_dump(dump: str) -> str | None:
         lines = thread.strip("\n").splitlines()
         if lines and lines[-1].startswith(f'  File "{_BOOT_FILE}"'):
             lines.pop()
-        kept = [line for line in lines if not line.startswith(f'  File "{_OWN_FOLDER}')]
+        own = [at for at, line in enumerate(lines) if line.startswith(f'  File "{_OWN_FOLDER}')]
+        outer = lines[own[0] :] if own else []  # the frames on the way to users' code; the latest call comes first
+        noise = {line for line in outer if line.startswith(f'  File "{_OWN_FOLDER}') or _PLUMBING.search(line)}
+        kept = [line for line in lines if line not in noise]
         if any(line.startswith("  File ") for line in kept):
             threads.append("\n".join(kept) + "\n")
     return "\n".join(threads) or None

@@ -19,7 +19,7 @@ from supervisor._runtime import machine
 from supervisor._wire import items
 from tests import jobs
 from tests.faults import errors
-from tests.processes import start_script, titled, wait_until
+from tests.processes import start_script, titled, until, wait_until
 from tests.running import run, run_failing
 
 ORIGINAL = "Original Traceback (most recent call last):"
@@ -83,6 +83,27 @@ async def test_a_drain_delivers_what_a_crashed_process_had_finished(where):
 
     stage = Stage(jobs.fail_at, kwargs={"at": 50_000, "fault": "segfault"}, workers=2)
     assert (await run_failing(ProcessFailed, source, stage, drain=30)).results == list(range(50_000))
+
+
+async def test_a_crash_beyond_the_failed_item_neither_ends_a_drain_nor_is_blamed_on_its_neighbour(tmp_path):
+    def stage(item):
+        if item == 1:
+            jobs.wait_for(tmp_path / "0", tmp_path / "2")
+            jobs.raise_oops()
+        if not (tmp_path / str(item)).exists():
+            (tmp_path / str(item)).touch()
+            jobs.wait_for(tmp_path / ("failed" if item == 2 else "never"))
+            jobs.segfault()
+        return item
+
+    async with Pipeline(Stage(stage, concurrency=3), drain=30) as pipeline:
+        stream = pipeline.stream(range(3))
+        first = asyncio.create_task(anext(stream))
+        await until(lambda: pipeline.report.failures)
+        (tmp_path / "failed").touch()
+        assert await first == 0
+        with pytest.raises(ValueError, match="oops"):
+            await anext(stream)
 
 
 async def test_a_drain_has_a_deadline():

@@ -61,10 +61,10 @@ class Desk:
             self._on_idle()
 
     def hand_out(self) -> None:
-        ledger, now = self._ledger, time.monotonic()
+        ledger = self._ledger
         if ledger.queued:  # taken back from a worker that died before it began
-            ledger.dispatch(now)
-        while self._queue and self._has_free_worker():
+            ledger.dispatch(time.monotonic())
+        while self._queue and (worker := self._free_worker()):
             try:
                 number, call = self._queue.popitem(last=False)
             except KeyError:  # another thread has just cancelled it
@@ -72,8 +72,7 @@ class Desk:
             if futures.begin(call.future):
                 self._running[number] = call
                 call.chunk.origins = range(number, number + 1)
-                ledger.backlog.add(call.chunk, now)
-                ledger.dispatch(now)
+                ledger.start_job(worker.idle[-1], [call.chunk])
         self.crew.watch_calls()
 
     def withdraw(self, number: int, *, kill: bool) -> None:
@@ -105,14 +104,15 @@ class Desk:
         else:
             self.group.fail(evidence)
 
-    def _has_free_worker(self) -> bool:
-        if self._ledger.backlog.count or self.group.is_closing:
-            return False
-        while worker := next(iter(self._ledger.roster.with_idle_lane), None):
+    def _free_worker(self) -> Worker | None:
+        """The one that was last in use, whose caches are warm."""
+        if self.group.is_closing:
+            return None
+        while worker := next(reversed(self._ledger.roster.with_idle_lane), None):
             if self.crew.processes[worker.index].state is State.RUNNING:
-                return True
+                return worker
             self._retire(worker)  # its call ended just as it was being killed
-        return False
+        return None
 
     def _retire(self, worker: Worker) -> None:
         worker.retiring = True

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -73,11 +72,13 @@ def begin(future: AnyFuture) -> bool:
 
 
 def settle(future: AnyFuture, result: object, error: BaseException | None) -> None:
-    with suppress(InvalidStateError, asyncio.InvalidStateError):  # it has just been cancelled
+    try:
         if error is None:
             future.set_result(result)
         else:
             future.set_exception(error)
+    except (InvalidStateError, asyncio.InvalidStateError):
+        pass  # it has just been cancelled
 
 
 def _pass_on_cancellation(future: Future[Any]) -> None:

@@ -65,9 +65,7 @@ class Service:
         self._lock = threading.RLock()  # no call may join the queue behind the decision to close
         self._refusal: Callable[[], BaseException] | None = None
         self._desk: Desk | None = None
-        outlet = Backlog()
-        outlet.wanted = 2 * len(post.names)  # results that wait to be delivered never hold up a call
-        self._ledger = Ledger(Policy(workers=len(post.names), ordered=False, max_skipped=math.inf), outlet)
+        self._ledger = Ledger(Policy(workers=len(post.names), ordered=False, max_skipped=math.inf), Backlog())
         self._ledger.single_calls = True
         self._vault = Vault()
         self._packer = Packer(self._vault)
