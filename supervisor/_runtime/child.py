@@ -85,9 +85,9 @@ class Child:
         self.stop(deadline)
 
     def dismiss(self) -> None:
-        """It has been told that its work is done, and has `grace` to exit."""
+        """It has been told that its work is done, and has a while to exit."""
         self._was_dismissed = self.state is State.RUNNING
-        self._step(Event.DISMISS)
+        self._step(Event.DISMISS, time.monotonic() + self.group.closing_seconds)
 
     def declare_hung(self, message: str) -> None:
         if self.state is State.RUNNING:
@@ -102,7 +102,7 @@ class Child:
 
     def _step(self, event: Event, deadline: float | None = None) -> None:
         if (self.state, event) == (State.DISMISSED, Event.DEADLINE):
-            self._hang = f"had not exited {self.group.grace:g} s after its work was done (see `grace`)"
+            self._hang = f"had not exited {self.group.closing_seconds:g} s after its work was done (see `grace`)"
         self.state, action = lifecycle.step(self.state, event)
         if action in (Action.WAIT, Action.TERMINATE):
             self._deadline.set(self.group.grace if deadline is None else deadline - time.monotonic())

@@ -26,6 +26,9 @@ from supervisor._wire.wrapper import capture
 if TYPE_CHECKING:
     from supervisor._runtime.child import Child
 
+# A short `grace` is meant for stops. It must not fail a run whose workers are only slow to exit.
+_LEAST_CLOSING_SECONDS = 5.0
+
 
 class Group:
     """Make one inside the event loop; that starts the keeper. End it with `close` or `stop`, then `wait_closed`.
@@ -44,6 +47,7 @@ class Group:
         log_level: int | None = None,
     ) -> None:
         self.grace = grace
+        self.closing_seconds = max(grace, _LEAST_CLOSING_SECONDS)
         self.folder = folder
         self.log_level = logging.root.level if log_level is None else log_level
         self.findings = Findings(name)

@@ -38,7 +38,7 @@ class Preloader(Child):
             self.stop(deadline)
 
     def dismiss(self) -> None:
-        self.stop_with_group(time.monotonic() + self.group.grace)
+        self.stop_with_group(time.monotonic() + self.group.closing_seconds)
 
     def _on_suspension(self, signal_number: int) -> None:
         if signal_number:  # none of its workers could be stopped or reaped

@@ -180,6 +180,10 @@ async def test_a_failing_child_that_cannot_exit_stops_the_others_all_the_same(tm
             await group.spawn(stuck)
 
 
+async def test_no_grace_does_not_fail_a_complete_run():
+    assert await run([1], Stage(jobs.same), grace=0) == [1]
+
+
 async def test_a_close_that_never_returns_is_a_failure():
     class Stuck:
         def __call__(self, item):
