@@ -6,10 +6,10 @@ import statistics
 import time
 from functools import partial
 
-import psutil
-
 from benchmarks.harness import column, interleave, probe, ratio, show
 from benchmarks.workloads import WORKLOADS, items_of
+
+SLEEPERS = 32
 
 
 def pass_over(items, workers):
@@ -62,22 +62,35 @@ def supervisors_share(workload, items):
                 began = time.process_time()
                 assert sum([size async for size in pipeline.stream(partial(items_of, workload, count))]) == count
                 spent = 1e6 * (time.process_time() - began)
-            return {"item": spent / items, "job": spent / len(jobs), "MiB": psutil.Process().memory_info().rss / 2**20}
+            return {"item": spent / items, "job": spent / len(jobs)}
+
+    return asyncio.run(run())
+
+
+def share_with_sleeping_workers(workers):
+    """The part of one core that the supervisor needs for many busy workers. These sleep, so any machine has room."""
+    from supervisor import Pipeline, Stage
+
+    async def run():
+        async with Pipeline(Stage(time.sleep, workers=workers)) as pipeline:
+            for each in (200, 2000):
+                began, spent = time.perf_counter(), time.process_time()
+                async for _ in pipeline.stream([0.002] * each * workers):
+                    pass
+            return (time.process_time() - spent) / (time.perf_counter() - began)
 
     return asyncio.run(run())
 
 
 def measure_capacity(options):
-    from supervisor._core.sizing import JOB_SECONDS
-
     cases = {"tiny": 10**7, "records": 500_000, "cpu": 4000, "arrays": 3000}
-    figures = interleave(
-        {name: partial(probe, supervisors_share, name, n) for name, n in cases.items()}, options.rounds
-    )
-    for name, values in figures.items():
-        per_item, per_job = (statistics.median(column(values, key)) for key in ("item", "job"))
-        limit = f"{per_job:.0f} µs a job; one core routes {1e6 / per_item:,.0f} items/s"
-        show(name, [1000 * per_item], "ns/item", limit)
-    per_job = statistics.median(column(figures["cpu"], "job"))
-    print(f"  jobs of {1000 * JOB_SECONDS:g} ms keep one supervisor busy at {1e6 * JOB_SECONDS / per_job:.0f} workers")
+    runs = {name: partial(probe, supervisors_share, name, count) for name, count in cases.items()}
+    figures = interleave({**runs, "sleeping": partial(probe, share_with_sleeping_workers, SLEEPERS)}, options.rounds)
+    for name in cases:
+        per_item, per_job = (statistics.median(column(figures[name], key)) for key in ("item", "job"))
+        show(
+            name, [1000 * per_item], "ns/item", f"{per_job:.0f} µs a job; a whole core at {1e6 / per_item:,.0f} items/s"
+        )
+    share = statistics.median(figures["sleeping"])
+    print(f"  {SLEEPERS} busy workers take {share:.0%} of a core; a whole core at {SLEEPERS / share:.0f} workers")
     return figures

@@ -44,3 +44,13 @@ def _nothing_is_left(_adopt_orphans):
     if open_descriptors() - before:
         gc.collect()
     assert not [os.readlink(f"/proc/self/fd/{fd}") for fd in open_descriptors() - before], "descriptors were left open"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if a test lacks a real component")
+
+
+def pytest_sessionfinish(session):
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and session.config.getoption("--no-skips"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
