@@ -1,6 +1,7 @@
 """Telling `supervisor stacks` where this process stands, and going on."""
 
 import faulthandler
+import fcntl
 import os
 import signal
 import sys
@@ -18,6 +19,7 @@ def answer_requests() -> None:
         fd = linux.memfd_create(protocol.STACKS_FILE)
     except OSError:
         return
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
 
     def answer(_: int, interrupted: FrameType | None) -> None:
         with suppress(OSError):

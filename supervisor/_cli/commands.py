@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 
 import click
 
+from supervisor._cli import operator_commands
 from supervisor._daemon.process import end
 
 _state_dir = click.option(
     "--state-dir",
     metavar="FOLDER",
-    help="Where logs are kept. Default: the file's state_dir, $STATE_DIRECTORY, or under $XDG_STATE_HOME.",
+    help="Where state and logs are kept. Default: the file's state_dir, $STATE_DIRECTORY, or under $XDG_STATE_HOME.",
 )
 _report = click.option("--report", metavar="PATH", help="Write a JSON report of the run here, however it ends.")
 _log_format = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
@@ -30,8 +31,10 @@ def commands() -> None:
 @click.argument("file")
 @_report
 @_log_format
+@click.option("--fresh", is_flag=True, help="Forget what `resume` has committed, and start over.")
+@click.option("--only-skipped", is_flag=True, help="Redo only the items that were skipped, and append their results.")
 @_state_dir
-def run(file: str, report: str | None, log_format: str, state_dir: str | None) -> None:
+def run(file: str, report: str | None, log_format: str, fresh: bool, only_skipped: bool, state_dir: str | None) -> None:
     """Run the pipeline and the processes in the TOML file FILE, in the foreground.
 
     Results go to the file's sink, or to standard output. Logs, progress and failures go to standard error.
@@ -40,11 +43,16 @@ def run(file: str, report: str | None, log_format: str, state_dir: str | None) -
 
     Exit status: 0 completed, 1 a process failed, 2 bad usage or configuration.
     """
+    if fresh and only_skipped:
+        raise click.UsageError("--fresh would forget the items that --only-skipped is to redo; give one of them")
     _import_structlog_alone()
+    from supervisor._cli.request import Request
     from supervisor._cli.run import run_file
 
     path = None if report is None else Path(report).absolute()
-    _complete(partial(run_file, report_path=path, state_dir=state_dir), file, as_json=log_format == "json")
+    _complete(
+        partial(run_file, request=Request(path, state_dir, fresh, only_skipped)), file, as_json=log_format == "json"
+    )
 
 
 @commands.command(short_help="Find mistakes in a TOML file without running it.")
@@ -112,6 +120,10 @@ def launch(
     path = None if report is None else Path(report).absolute()
     command = partial(launch_ranks, arguments=arguments, report_path=path, state_dir=state_dir)
     _complete(command, "launch", as_json=log_format == "json")
+
+
+for _command in operator_commands.COMMANDS:
+    commands.add_command(_state_dir(click.argument("file")(_command)))
 
 
 def _complete(command: Callable[..., Awaitable[int]], file: str, *, as_json: bool = False) -> NoReturn:

@@ -1,6 +1,7 @@
 """From a file's tables to validated data. Nothing here imports the user's code or touches their files."""
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,9 +13,10 @@ from supervisor._child.sources import STANDARD_STREAM
 from supervisor._cli import values
 from supervisor._cli.document import BadConfig, expand, read_document
 from supervisor._cli.process_table import PROCESS_KEYS, Process, check_names
-from supervisor._core.checks import check_seconds
+from supervisor._core.checks import check_choice, check_count, check_seconds
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.placement import Placement
+from supervisor._core.restart import NEVER, RestartPolicy
 from supervisor._wire.named import Named, suggestion
 
 Keys = Mapping[str, Callable[[object], object]]
@@ -38,20 +40,33 @@ def _keys_of(options: type) -> Keys:
 
 
 PIPELINE_KEYS = _keys_of(PipelineOptions)
-TOP_KEYS: Keys = {"name": values.text, "grace": values.duration, "state_dir": values.text, **PIPELINE_KEYS}
+TOP_KEYS: Keys = {
+    "name": values.text,
+    "grace": values.duration,
+    "state_dir": values.text,
+    "resume": values.switch,
+    **PIPELINE_KEYS,
+}
 STAGE_KEYS = _keys_of(Stage)
 SOURCE_KEYS: Keys = {
     "kwargs": values.table,
-    **dict.fromkeys(["call", "files", "lines", "jsonl"], values.text),
+    "watch": values.switch,
+    "max_skipped": values.count,
+    **dict.fromkeys(["call", "files", "lines", "jsonl", "on_error"], values.text),
 }
 SINK_KEYS: Keys = {
     "jsonl": values.text,
     **{key: STAGE_KEYS[key] for key in ("call", "kwargs", "batch", "batch_wait", "timeout")},
 }
+RESTART_KEYS: Keys = {"max": values.count, "within": values.duration, "backoff": values.duration}
+METRICS_KEYS: Keys = {"listen": values.address}
 
-_TABLES = ("source", "stage", "sink", "process")
+# The kinds of source or sink that a key goes with, if not with a call.
+_GOES_WITH = {"watch": ("files",), "on_error": ("lines", "jsonl"), "max_skipped": ("lines", "jsonl")}
+_TABLES = ("source", "stage", "sink", "restart", "metrics", "process")
 _HOMES = {"at the top of the file, above every table": TOP_KEYS, "in a [[stage]]": STAGE_KEYS}
 _HOMES |= {"in [source]": SOURCE_KEYS, "in [sink]": SINK_KEYS, "in a [[process]]": PROCESS_KEYS}
+_HOMES |= {"in [restart]": RESTART_KEYS, "in [metrics]": METRICS_KEYS}
 _REFERENCE = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*")
 
 
@@ -65,6 +80,8 @@ class CallSource:
 class PathSource:
     key: str  # "files", "lines" or "jsonl"
     path: str
+    watch: bool = False
+    max_skipped: float = 0  # malformed lines
 
 
 @dataclass(frozen=True)
@@ -85,6 +102,9 @@ class Config:
     stages: tuple[Stage, ...] = ()
     sink: Stage | JsonlSink | None = None
     processes: tuple[Process, ...] = ()
+    resume: bool = False
+    restart: RestartPolicy = NEVER
+    metrics: tuple[str, int] | None = None
 
     @property
     def folder(self) -> Path:
@@ -92,7 +112,8 @@ class Config:
 
     @property
     def reads_stdin(self) -> bool:
-        return self.source in (PathSource("lines", STANDARD_STREAM), PathSource("jsonl", STANDARD_STREAM))
+        source = self.source
+        return isinstance(source, PathSource) and source.key != "files" and source.path == STANDARD_STREAM
 
     @property
     def writes_stdout(self) -> bool:
@@ -116,23 +137,38 @@ def load_config(path: str) -> Config:
         _check_shapes(tables)
         processes = tuple(_process(each, f"process {n}", folder) for n, each in enumerate(tables.get("process", []), 1))
         check_names(processes)
-    return Config(
+    resume = top.get("resume", False)
+    config = Config(
         file=file,
         name=top.get("name", file.stem),
         grace=top["grace"],
         state_dir=top.get("state_dir"),
         options=options,
-        source=_source(tables["source"], folder) if "source" in tables else None,
+        source=_source(tables["source"], folder, resume=resume) if "source" in tables else None,
         stages=tuple(_stage(each, f"stage {n}", folder) for n, each in enumerate(tables.get("stage", []), 1)),
         sink=_sink(tables.get("sink", {"jsonl": STANDARD_STREAM}), folder) if "source" in tables else None,
         processes=processes,
+        resume=resume,
+        restart=_restart(tables["restart"]) if "restart" in tables else NEVER,
+        metrics=_metrics(tables["metrics"]) if "metrics" in tables else None,
     )
+    _check_can_go_on(config)
+    return config
+
+
+def _check_can_go_on(config: Config) -> None:
+    if config.resume and config.source is None:
+        raise BadConfig("resume: it is for a pipeline, and there is no [source]")
+    if config.resume and not config.options.ordered:
+        raise BadConfig("resume: it needs ordered = true, or no position would have everything before it done")
+    if config.reads_stdin and (config.resume or config.restart.max):
+        raise BadConfig(f"{'resume' if config.resume else 'restart'}: standard input cannot be read again; use a file")
 
 
 def _check_shapes(tables: dict[str, Any]) -> None:
-    if "source" not in tables and (tables.keys() != {"process"} or not tables["process"]):
+    if "source" not in tables and (tables.keys() & {"stage", "sink"} or not tables.get("process")):
         raise ValueError("there is no [source]; add one, with call, files, lines or jsonl")
-    for name in ("source", "sink"):
+    for name in ("source", "sink", "restart", "metrics"):
         if not isinstance(tables.get(name, {}), dict):
             raise ValueError(f"{name} must be one table: write [{name}], with single brackets")
     for name in ("stage", "process"):
@@ -141,13 +177,42 @@ def _check_shapes(tables: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be a list of tables: write [[{name}]], with double brackets")
 
 
-def _source(table: dict[str, Any], folder: str) -> CallSource | PathSource:
+def _source(table: dict[str, Any], folder: str, *, resume: bool) -> CallSource | PathSource:
     with _within("source"):
         given = _read(table, SOURCE_KEYS)
         key = _one_of(given, "call", "files", "lines", "jsonl")
         if key != "call":
-            return PathSource(key, _path(given[key], "/dev/stdin"))
-        return CallSource(_named(given, "source", folder, takes_item=False), given.get("kwargs", {}))
+            return PathSource(key, _path(given[key], "/dev/stdin"), given.get("watch", False), _max_skipped(given))
+        named = _named(given, "source", folder, takes_item=False)
+        if resume:
+            if "start" in named.keywords:
+                raise ValueError("kwargs has start, which with resume is the position to go on from; rename it")
+            named.offered = ("start",)
+        return CallSource(named, given.get("kwargs", {}))
+
+
+def _max_skipped(given: dict[str, Any]) -> float:
+    on_error, most = given.get("on_error", "stop"), given.get("max_skipped", Stage.max_skipped)
+    check_choice("on_error", on_error, "stop", "skip")
+    if most != math.inf:
+        check_count("max_skipped", most, least=0)
+    return float(most) if on_error == "skip" else 0
+
+
+def _restart(table: dict[str, Any]) -> RestartPolicy:
+    with _within("restart"):
+        policy = RestartPolicy(**_read(table, RESTART_KEYS))
+        policy.check()
+        return policy
+
+
+def _metrics(table: dict[str, Any]) -> tuple[str, int]:
+    with _within("metrics"):
+        given = _read(table, METRICS_KEYS)
+        if "listen" not in given:
+            raise ValueError('listen is missing; add listen = "127.0.0.1:9180"')
+        host, port = given["listen"]
+        return host, port
 
 
 def _stage(table: dict[str, Any], where: str, folder: str) -> Stage:
@@ -221,13 +286,14 @@ def _read(table: dict[str, Any], keys: Keys, also: tuple[str, ...] = ()) -> dict
 
 
 def _one_of(given: dict[str, Any], *kinds: str) -> str:
-    """Which kind of source or sink this is. Only a call has further keys."""
+    """Which kind of source or sink this is. Its further keys have to go with that kind."""
     chosen = [kind for kind in kinds if kind in given]
     if len(chosen) != 1:
         found = f", but has {' and '.join(chosen)}" if chosen else ""
         raise ValueError(f"needs exactly one of {', '.join(kinds)}{found}")
-    if chosen != ["call"] and (others := sorted(given.keys() - chosen)):
-        raise ValueError(f"{others[0]} goes with call, not with {chosen[0]}")
+    for key in sorted(given.keys() - chosen):
+        if chosen[0] not in (partners := _GOES_WITH.get(key, ("call",))):
+            raise ValueError(f"{key} goes with {' or '.join(partners)}, not with {chosen[0]}")
     return chosen[0]
 
 

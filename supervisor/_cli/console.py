@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 import time
 from collections.abc import MutableMapping
@@ -12,6 +13,7 @@ import structlog
 
 from supervisor._cli.terminal import Look
 from supervisor._core.text import printable
+from supervisor._daemon.systemd import for_journal, stderr_is_journal
 from supervisor._runtime import log
 from supervisor._wire.named import BadName
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 Event = MutableMapping[str, Any]
 
 _RUN_LOG = "run"
+_TIME_OF_DAY = re.compile(r"^\d\d:\d\d:\d\d ", re.MULTILINE)
 _ERASE_BELOW = "\r\x1b[J"
 _MISTAKE_IN_THE_FILE = f"Caught {BadName.__name__} in "  # It gets a message of its own at the end.
 
@@ -32,6 +35,7 @@ class Console:
         self.as_json = as_json
         self.files: LogFiles | None = None
         self._loop = asyncio.get_running_loop()
+        self._to_journal = stderr_is_journal()
         self._footer = ""
         self._footer_is_drawn = False
         structlog.configure(
@@ -53,13 +57,13 @@ class Console:
         if self.as_json:
             log.log("error", f"{file}: {problem}", file=file)
         else:
-            self._write(f"{Look.of_stderr().paint('error:', 'red')} {printable(f'{file}: {problem}')}")
+            self._write(f"{Look.of_stderr().paint('error:', 'red')} {printable(f'{file}: {problem}')}", "error")
 
     def say(self, text: str) -> None:
         self._write(text)
 
-    def show_summary(self, styled: str, plain: str) -> None:
-        self._write(f"\n{styled}\n")
+    def show_summary(self, styled: str, plain: str, level: str) -> None:
+        self._write(f"\n{styled}\n", level)
         if self.files is not None:
             self.files.append(_RUN_LOG, plain)
 
@@ -82,14 +86,16 @@ class Console:
             return
         line = _render_json(level, event) if self.as_json else log.render_line(None, level, event)
         if is_output or level != "debug":
-            self._write(line)
+            self._write(_TIME_OF_DAY.sub("", line) if self._to_journal else line, level)  # which has its own clock
         if self.files is not None:
             dated = line if self.as_json else time.strftime("%Y-%m-%d ") + line
             self.files.append(_RUN_LOG, dated)
             if "process" in event:
                 self.files.append(event["process"], dated)
 
-    def _write(self, text: str) -> None:
+    def _write(self, text: str, level: str = "info") -> None:
+        if self._to_journal:
+            text = for_journal(level, text)
         if self._footer_is_drawn:
             self._footer_is_drawn = False
             self._loop.call_soon(self._restore_footer)

@@ -30,7 +30,7 @@ class BadConfig(Exception):
 
 
 def read_document(path: str) -> dict[str, Any]:
-    text = _read_text(path)
+    text = read_text(path)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -61,7 +61,7 @@ def _look_up(reference: re.Match[str]) -> str:
     return os.environ[name]
 
 
-def _read_text(path: str) -> str:
+def read_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)

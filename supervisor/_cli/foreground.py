@@ -1,5 +1,6 @@
 """What the commands that start children share: their group, their signals and their exit status."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -42,9 +43,15 @@ class Foreground:
     """A group that obeys the command's signals. Set `finish` while there is a gentler way than to stop it."""
 
     def __init__(self, config: Config) -> None:
+        self.stop_requested = asyncio.Event()
+        self.on_stop_request: Callable[[], None] = lambda: None
+        self.signals = StopSignals(self._obey)
+        self.start_again(config)
+
+    def start_again(self, config: Config) -> None:
+        """With a new group. The one before must have closed."""
         self.finish: Callable[[], None] | None = None
         self.finishing = f"finishing the items in flight, for up to {config.grace:g} s"
-        self._signals = StopSignals(self._obey)
         self.group = Group(
             grace=config.grace,
             name=config.name,
@@ -62,7 +69,7 @@ class Foreground:
         self.group.stop()
         await self.group.closed.wait()
 
-    def fail(self, error: OSError) -> None:
+    def fail(self, error: Exception) -> None:
         """Fails the run for want of something that the system would not give us."""
         self.group.fail(evidence_of((type(error).__name__, str(error), "", None), "supervisor"))
 
@@ -75,13 +82,15 @@ class Foreground:
 
     def exit_status(self, *, failed: bool) -> int:
         """Negative for a signal. To die of SIGTERM would tell systemd that all went well, so a failure outranks it."""
-        received = self._signals.first
+        received = self.signals.first
         if received == signal.SIGINT or (received and not failed):
             return -received
         return FAILED if failed else COMPLETED
 
     def _obey(self, received: signal.Signals, urgency: Urgency) -> None:
         group = self.group
+        self.stop_requested.set()
+        self.on_stop_request()
         if group.closed.is_set():
             return
         if urgency is Urgency.KILL:
@@ -98,4 +107,6 @@ class Foreground:
 
 def show_report(report: Report, console: Console) -> None:
     if not console.as_json and (plain := render_report(report, Look())):
-        console.show_summary(render_report(report, Look.of_stderr()), plain)
+        console.show_summary(
+            render_report(report, Look.of_stderr()), plain, "error" if report.root_cause else "warning"
+        )

@@ -15,18 +15,24 @@ from supervisor._wire.named import suggestion
 Place = Path | int
 
 
-def check_paths(config: Config, report: Path | None = None) -> None:
+def check_paths(config: Config, report: Path | None = None, *, needs_input: bool = True) -> None:
     precious: dict[str, Place] = {"this file": config.file}
     pattern: str | None = None
     match config.source:
-        case PathSource("files", path):
+        case PathSource("files", path, watch=watch):
             pattern = path
-            _check_matches(pattern, config.folder)
+            # A folder that is worked off over many runs may well be empty, but it has to be there.
+            may_be_empty = (watch or config.resume) and _split_pattern(pattern, config.folder)[0].is_dir()
+            if needs_input and not (may_be_empty and glob.has_magic(pattern)):
+                _check_matches(pattern, config.folder)
         case PathSource(_, path) if path == STANDARD_STREAM:
             precious["the source"] = 0
         case PathSource(key, path):
             precious["the source"] = config.folder / path
-            _check_readable(f"source: {key}", config.folder / path)
+            if needs_input:
+                _check_readable(f"source: {key}", config.folder / path)
+                if config.resume and not (config.folder / path).is_file():
+                    raise BadConfig(f"resume: {path} is not a regular file, so it cannot be read again")
 
     for number, process in enumerate(config.processes, 1):
         for key, words in (("command", process.command), ("ready", process.ready)):

@@ -4,46 +4,108 @@ import asyncio
 import pickle
 import signal
 import time
+from collections.abc import Awaitable
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from supervisor._child.function import call_for_effect
 from supervisor._cli.config import Config
 from supervisor._cli.console import Console
 from supervisor._cli.foreground import Foreground, show_report
 from supervisor._cli.process_table import Process
+from supervisor._cli.service import Service
 from supervisor._cli.summary import gist
 from supervisor._cli.terminal import counted, describe_duration
 from supervisor._core.report import Report
-from supervisor._daemon.log_files import LogFiles
+from supervisor._daemon.census import Census
+from supervisor._daemon.records import KeptCall, StateError
 from supervisor._daemon.report_file import save_report
-from supervisor._daemon.state import create_private, find_state_folder
 from supervisor._runtime.log import log
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.team import Team
 
+T = TypeVar("T")
+
 _SAVE_SECONDS = 30.0
+_MOST_ERRORS = 20
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)  # how a scheduler asks for a checkpoint
 
 
 class ProcessRun:
-    def __init__(self, config: Config, foreground: Foreground, console: Console, state_dir: str | None) -> None:
-        self._config = config
+    def __init__(self, config: Config, foreground: Foreground, console: Console, service: Service) -> None:
+        self.config = config
+        self.has_ended = False
+        self._has_failed_late = False
         self._console = console
+        self._service = service
         self._began = time.monotonic()
         self._foreground = foreground
-        self._group = foreground.group
-        self._team = Team(self._group)
-        self._state = find_state_folder(config.file, state_dir, config.state_dir)
-        console.files = _open_logs(self._state)
+        group = self._group = foreground.group
+        self._team = Team(group)
+        self._census = Census(group)
+        self._stopping = group.reactor.loop.create_future()
+        group.on_stop.append(lambda: self._stopping.set_result(None))
 
-    async def complete(self, report_path: Path | None) -> int:
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def results(self) -> int:
+        return 0
+
+    def fail(self, error: Exception) -> None:
+        if self._group.closed.is_set():  # too late for the report
+            log("error", str(error))
+            self._has_failed_late = True
+        else:
+            self._foreground.fail(error)
+
+    def status(self) -> dict[str, Any]:
+        return {"committed": None, "stages": [], "processes": self._census.read(self._generators())}
+
+    async def complete(self) -> int:
+        name, started_at = self.config.name, self._group.report.started_at
+        self._registered = self._service.archive.ask(lambda store: store.begin_run(name, started_at))
         await self._supervise()
-        report = self._foreground.final_report()
+        self.has_ended = True
+        await self._within_patience(self._record(self._group.report))
+        report, report_path = self._foreground.final_report(), self._service.request.report_path
         is_saved = report_path is None or await _save(report, report_path)
         show_report(report, self._console)
         self._log_outcome(report)
-        return self._foreground.exit_status(failed=report.outcome == "failed" or not is_saved)
+        return self._foreground.exit_status(failed=report.outcome == "failed" or self._has_failed_late or not is_saved)
+
+    async def _record(self, report: Report) -> None:
+        service, results, culprit = self._service, self.results, self._culprit(report)
+        if report.root_cause is not None:
+            service.last_cause = gist(report.root_cause)
+        service.remark(report.outcome or "")
+        errors = list(dict.fromkeys(map(gist, [*report.failures, *report.skipped])))[:_MOST_ERRORS]
+        try:
+            await self._registered
+            await service.archive.ask(lambda store: store.end_run(report, results, errors, culprit))
+        except StateError as error:
+            if report.root_cause is None:  # else it is likely the same news again
+                self.fail(error)
+
+    async def _unless_stopped(self, answer: "asyncio.Future[T]") -> T | None:
+        """A stop does not wait for a disk that has stalled."""
+        await asyncio.wait([answer, self._stopping], return_when=asyncio.FIRST_COMPLETED)
+        return answer.result() if answer.done() else None
+
+    async def _within_patience(self, writing: Awaitable[None]) -> None:
+        try:
+            await asyncio.wait_for(writing, _SAVE_SECONDS)
+        except TimeoutError:
+            self.fail(StateError(f"the state in {self._service.folder} was not written in {_SAVE_SECONDS:g} s"))
+
+    def _generators(self) -> list[str | None]:
+        return []
+
+    def _culprit(self, report: Report) -> KeptCall | None:
+        return None
 
     async def _supervise(self) -> None:
         group, may_end = self._group, asyncio.Event()
@@ -58,20 +120,21 @@ class ProcessRun:
             await self._start_processes()
             if not group.is_stopping:
                 count = counted(len(group.report.processes), "process", "processes")
-                logs = "" if self._console.files is None else f", logs in {self._state / 'logs'}"
-                log("info", f"{self._config.name} started: {count}{logs}")
-            if any(each.service for each in self._config.processes):
+                logs = "" if self._console.files is None else f", logs in {self._service.folder / 'logs'}"
+                log("info", f"{self.config.name} started: {count}{logs}")
+                self._service.enter("running")
+            if any(each.service for each in self.config.processes):
                 self._foreground.finish, self._foreground.finishing = finish, "stopping, the services last"
-            if all(each.service for each in self._config.processes):  # there is no work whose end would be theirs
+            if all(each.service for each in self.config.processes):  # there is no work whose end would be theirs
                 await may_end.wait()
 
     async def _start_processes(self) -> None:
         """Each once the one before is ready."""
-        if any(each.placement for each in self._config.processes):
+        if any(each.placement for each in self.config.processes):
             for number in _PASSED_ON:
                 self._group.reactor.loop.add_signal_handler(number, self._team.signal_ranks, number)
         try:
-            for process in self._config.processes:
+            for process in self.config.processes:
                 if self._group.is_stopping or self._group.findings.has_failed:
                     return
                 spec, placement = self._spec_for(process), process.placement
@@ -80,6 +143,8 @@ class ProcessRun:
                     await self._team.wait_until_ready(task, process.ready)
         except OSError as error:
             self._foreground.fail(error)
+        for child in [each for each in self._group.children if each.spec.role == "function"]:
+            await child.ready.wait()  # for its imports
 
     def _spec_for(self, process: Process) -> Spec:
         spec = Spec(
@@ -95,7 +160,7 @@ class ProcessRun:
         if process.call is not None:
             call = (call_for_effect, [process.call, process.kwargs])
             return replace(spec, role="function", settings=pickle.dumps(call))
-        if arguments := process.script(self._config.folder):
+        if arguments := process.script(self.config.folder):
             return replace(spec, role="script", settings=arguments)
         return spec
 
@@ -103,23 +168,10 @@ class ProcessRun:
         self._log_last_line(report, "", "info")
 
     def _log_last_line(self, report: Report, yielded: str, level: str, **fields: object) -> None:
-        text = f"{report.name} {report.outcome} after {describe_duration(time.monotonic() - self._began)}{yielded}"
+        text = f"{report.name} {report.outcome} after {describe_duration(self.seconds)}{yielded}"
         if cause := report.root_cause:
             level, text = "error", f"{text}; {gist(cause)}"
         log(level, text, outcome=report.outcome, **fields, root_cause=cause and asdict(cause))
-
-
-def _open_logs(state: Path) -> LogFiles | None:
-    def complain(error: OSError) -> None:
-        log("warning", f"cannot write the log files in {state}: {error.strerror or error}; the run goes on")
-
-    try:
-        create_private(state)
-        create_private(state / "logs")
-    except OSError as error:
-        complain(error)
-        return None
-    return LogFiles(state / "logs", complain)
 
 
 async def _save(report: Report, path: Path) -> bool:

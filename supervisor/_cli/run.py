@@ -4,20 +4,27 @@ from pathlib import Path
 
 from supervisor._cli.config import Config, load_config
 from supervisor._cli.console import Console
+from supervisor._cli.document import BadConfig
 from supervisor._cli.foreground import Foreground
 from supervisor._cli.paths import check_paths
+from supervisor._cli.request import Request
 
 
-async def run_file(file: str, console: Console, report_path: Path | None, state_dir: str | None) -> int:
-    return await run_config(load_config(file), console, report_path, state_dir)
+async def run_file(file: str, console: Console, request: Request) -> int:
+    config = load_config(file)
+    if request.only_skipped and config.source is None:
+        raise BadConfig("--only-skipped: this file has no pipeline, so nothing was skipped")
+    return await _serve(config, console, request)
 
 
 async def run_config(config: Config, console: Console, report_path: Path | None, state_dir: str | None) -> int:
-    check_paths(config, report_path)
+    return await _serve(config, console, Request(report_path, state_dir, has_file=False))
+
+
+async def _serve(config: Config, console: Console, request: Request) -> int:
+    check_paths(config, request.report_path, needs_input=not request.only_skipped)
     async with Foreground(config) as foreground:
         # Only now, so that the engine is imported while the keeper starts on another core.
-        from supervisor._cli.pipeline_run import PipelineRun
-        from supervisor._cli.process_run import ProcessRun
+        from supervisor._cli.daemon import Daemon
 
-        run = ProcessRun if config.source is None else PipelineRun
-        return await run(config, foreground, console, state_dir).complete(report_path)
+        return await Daemon(config, foreground, console, request).serve()

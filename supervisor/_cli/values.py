@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 
 _QUANTITY = re.compile(r"\s*(?P<number>\d+\.?\d*|\.\d+)\s*(?P<unit>[A-Za-z]*)\s*")
+_HIGHEST_PORT = 65535
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BYTES = {"": 1, "B": 1, "kB": 10**3, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _BYTES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
@@ -48,6 +49,13 @@ def text(value: object) -> object:
     if "\0" in value:
         raise ValueError("must not contain a null character")
     return value
+
+
+def address(value: object) -> object:
+    host, _, port = str(value).rpartition(":")
+    if not (isinstance(value, str) and host.isprintable() and port.isdecimal() and int(port) <= _HIGHEST_PORT and host):
+        raise ValueError(f'must be a host and a port, such as "127.0.0.1:9180", not {value!r}')
+    return host.removeprefix("[").removesuffix("]"), int(port)
 
 
 def table(value: object) -> object:

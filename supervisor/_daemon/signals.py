@@ -23,9 +23,9 @@ class StopSignals:
         self._urgency = Urgency.NONE
         self._obey = obey
         for number in heeded_signals():
-            asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
+            asyncio.get_running_loop().add_signal_handler(number, self.receive, number)
 
-    def _receive(self, number: signal.Signals) -> None:
+    def receive(self, number: signal.Signals) -> None:
         self.first = self.first or number
         # Only Ctrl-C is repeated out of impatience. `timeout` and its like send SIGTERM twice as a matter of course.
         if number != signal.SIGINT:

@@ -64,13 +64,13 @@ class Spec:
     def _host_path(self, folder: Path | None) -> list[str]:
         if self.role == "script":  # whose own folder takes the place of the `supervisor` command's
             return sys.path[1:] if sys.path[0] == os.path.dirname(os.path.realpath(sys.argv[0])) else sys.path
-        return _path_with(folder) if folder else sys.path
+        return path_with(folder) if folder else sys.path
 
     def _changes_start_up(self, name: str) -> bool:
         return name.startswith(_START_UP_PREFIXES) and self.env[name] != os.environ.get(name)
 
 
-def _path_with(folder: Path) -> list[str]:
+def path_with(folder: Path) -> list[str]:
     """Behind the standard library: ahead of it, a stray queue.py would break whatever imports queue next."""
     library = os.path.dirname(os.__file__)
     after = max((at + 1 for at, entry in enumerate(sys.path) if entry == library or "lib-dynload" in entry), default=0)

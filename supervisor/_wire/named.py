@@ -29,7 +29,6 @@ class Named:
         *,
         takes_item: bool = True,
         is_retried: bool = False,
-        offered: Iterable[str] = (),
     ) -> None:
         self.reference = reference
         self.table = table
@@ -37,7 +36,7 @@ class Named:
         self.keywords = tuple(keywords)
         self.takes_item = takes_item
         self.is_retried = is_retried
-        self.offered = tuple(offered)
+        self.offered: tuple[str, ...] = ()
         self.__name__ = reference.rpartition(":")[2]
 
     def __repr__(self) -> str:

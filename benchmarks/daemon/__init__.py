@@ -1,0 +1,1 @@
+"""The daemon's promises, measured: `python -m benchmarks.daemon` and `python -m benchmarks.daemon.kills`."""

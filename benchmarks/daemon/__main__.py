@@ -1,0 +1,138 @@
+"""Measure a daemon's wake-ups when idle, its memory over many items, and what `resume` costs.
+
+python -m benchmarks.daemon [wakeups] [memory] [resume] [--scale 0.1]
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.daemon.daemon_jobs import record_lines
+from benchmarks.daemon.folder import Folder
+from supervisor._daemon import control
+
+MIB = 2**20
+ROUNDS = 7
+
+
+@contextmanager
+def running(folder: Folder) -> Iterator[psutil.Process]:
+    with folder.start() as daemon:
+        try:
+            while status(folder).get("state") != "running":
+                assert daemon.poll() is None, folder.log
+                time.sleep(0.05)
+            yield psutil.Process(daemon.pid)
+        finally:
+            daemon.terminate()
+
+
+def status(folder: Folder) -> dict:
+    with suppress(FileNotFoundError, ConnectionError):
+        return control.ask(folder.state, "status", None)
+    return {}
+
+
+def sleeps(daemon: psutil.Process) -> int:
+    """How often any thread of the tree has gone to sleep, which it does once for each time that it woke."""
+    processes = [daemon, *daemon.children(recursive=True)]
+    files = [file for each in processes for file in Path(f"/proc/{each.pid}/task").glob("*/status")]
+    return sum(int(file.read_text().partition("\nvoluntary_ctxt_switches:")[2].split()[0]) for file in files)
+
+
+def wakeups(root: Path, scale: float) -> None:
+    folder = Folder(
+        root,
+        """
+        resume = true
+        source = { files = "spool/*", watch = true }
+        stage = [{ call = "builtins:len", workers = 4, timeout = "10s" }]
+        sink = { jsonl = "out.jsonl" }
+        metrics = { listen = "127.0.0.1:0" }
+        """,
+    )
+    (root / "spool").mkdir()
+    for number in range(100):
+        (root / "spool" / str(number)).touch()
+    seconds = max(60 * scale, 10)
+    with running(folder) as daemon:
+        while status(folder)["committed"] < 100:
+            time.sleep(0.1)
+        time.sleep(3)
+        before = sleeps(daemon)
+        time.sleep(seconds)
+        rate = (sleeps(daemon) - before) / seconds
+    print(f"wake-ups: {rate:.2f} a second over {seconds:g} s, idle and watching a folder (target: at most 1)")
+
+
+def memory(root: Path, scale: float) -> None:
+    folder = Folder(
+        root,
+        """
+        resume = true
+        source = { call = "daemon_jobs:numbers" }
+        stage = [{ call = "daemon_jobs:increment", workers = 2 }]
+        sink = { call = "daemon_jobs:discard", batch = 1000 }
+        metrics = { listen = "127.0.0.1:0" }
+        """,
+    )
+    with running(folder) as daemon:
+        for items in (round(10**7 * scale), round(10**8 * scale)):
+            while status(folder)["committed"] < items:
+                time.sleep(0.1)
+            print(f"memory: {daemon.memory_info().rss / MIB:.1f} MiB after {items:,} items (target: level, under 80)")
+
+
+def resume(root: Path, scale: float) -> None:
+    items = round(2 * 10**6 * scale)
+    with open(root / "records.jsonl", "w") as file:
+        file.writelines(f"{line}\n" for line in record_lines(items))
+    sources = {
+        "call": f'call = "daemon_jobs:record_lines", kwargs = {{ items = {items} }}',
+        "lines": 'lines = "../records.jsonl"',
+    }
+    for name, source in sources.items():
+        wall: dict[str, list[float]] = {"false": [], "true": []}
+        for turn in range(ROUNDS):
+            for switch in sorted(wall, reverse=bool(turn % 2)):
+                folder = Folder(
+                    root / "job",
+                    f"""
+                    resume = {switch}
+                    source = {{ {source} }}
+                    stage = [{{ call = "daemon_jobs:parse", workers = 2 }}]
+                    sink = {{ jsonl = "out.jsonl" }}
+                    """,
+                )
+                began = time.monotonic()
+                folder.run("--fresh")
+                wall[switch].append(time.monotonic() - began)
+                (folder.path / "out.jsonl").unlink()  # or the next run would pay for freeing it
+        plain, resumable = (statistics.median(wall[switch]) for switch in ("false", "true"))
+        print(
+            f"resume: {resumable / plain - 1:+.1%} on {items:,} records from a {name} source "
+            f"(medians of {ROUNDS}: {plain:.2f} s without, {resumable:.2f} s with; target: under 5%)"
+        )
+
+
+def main() -> None:
+    measures = {each.__name__: each for each in (wakeups, memory, resume)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("measures", nargs="*", help=f"some of {', '.join(measures)}; default: all")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the number of items and seconds")
+    options = parser.parse_args()
+    if unknown := set(options.measures) - measures.keys():
+        parser.error(f"there is no measure {unknown.pop()!r}")
+    for name in options.measures or measures:
+        with tempfile.TemporaryDirectory() as root:
+            measures[name](Path(root), options.scale)
+
+
+if __name__ == "__main__":
+    main()

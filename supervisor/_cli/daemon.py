@@ -1,0 +1,149 @@
+"""The life of `supervisor run`: one run after another, and the commands that it answers meanwhile."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+from supervisor._cli.config import Config
+from supervisor._cli.console import Console
+from supervisor._cli.document import BadConfig
+from supervisor._cli.foreground import FAILED, Foreground
+from supervisor._cli.pipeline_run import PipelineRun
+from supervisor._cli.process_run import ProcessRun
+from supervisor._cli.request import Request
+from supervisor._cli.service import Service
+from supervisor._cli.terminal import counted, describe_duration
+from supervisor._core import restart
+from supervisor._daemon.control import Answer, ControlServer, Refused
+from supervisor._runtime.log import log
+from supervisor._runtime.machine import private_memory
+
+STATUS_VERSION = 1
+
+
+class Daemon:
+    def __init__(self, config: Config, foreground: Foreground, console: Console, request: Request) -> None:
+        self._foreground = foreground
+        self._console = console
+        self._service = Service(config, console, request)
+        self._run = self._make_run(config)
+        self._one_at_a_time = asyncio.Lock()
+        foreground.on_stop_request = lambda: self._service.enter("stopping")
+
+    async def serve(self) -> int:
+        await self._serve_metrics()
+        control = self._listen()
+        try:
+            return await self._keep_running()
+        finally:
+            if control is not None:
+                await control.close()
+
+    async def _keep_running(self) -> int:
+        foreground, service = self._foreground, self._service
+        restarts: list[float] = []
+        running_time = 0.0
+        while True:
+            status = await self._run.complete()
+            config = self._run.config
+            if foreground.group.report.outcome != "failed" or foreground.stop_requested.is_set():
+                return status
+            running_time += self._run.seconds
+            restarts = restart.still_counted(config.restart, restarts, running_time)
+            pause = restart.pause_after(config.restart, len(restarts))
+            if pause is None:
+                if restarts:
+                    spent = f"{counted(len(restarts), 'restart')} within {describe_duration(config.restart.within)}"
+                    log("error", f"{config.name} is given up after {spent}: {service.last_cause}")
+                return status
+            restarts.append(running_time)
+            plan = f"restart {len(restarts)} of {config.restart.max} in {describe_duration(pause)}"
+            log("warning", f"{config.name}: {plan}")
+            service.enter("restarting", plan)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(foreground.stop_requested.wait(), pause)
+            if foreground.stop_requested.is_set():
+                return foreground.exit_status(failed=False)
+            service.restarts += 1
+            service.enter("starting")
+            foreground.start_again(config)
+            self._run = self._make_run(config)
+
+    def _make_run(self, config: Config) -> ProcessRun:
+        kind = ProcessRun if config.source is None else PipelineRun
+        if self._service.request.only_skipped:
+            from supervisor._cli.redo_run import RedoRun
+
+            kind = RedoRun
+        return kind(config, self._foreground, self._console, self._service)
+
+    async def _serve_metrics(self) -> None:
+        if (address := self._run.config.metrics) is None:
+            return
+        from supervisor._daemon.metrics import MetricsServer
+
+        self._metrics = MetricsServer(self._read_status)
+        try:
+            port = await self._metrics.listen(*address)
+        except OSError as error:
+            raise OSError(f"metrics: cannot listen on port {address[1]} of {address[0]}: {error.strerror}") from None
+        log("info", f"metrics are on port {port} of {address[0]}")
+
+    def _listen(self) -> ControlServer | None:
+        if not self._service.owns_folder:
+            return None
+        commands = {"status": self._status, "stacks": self._stacks, "stop": self._stop, "reload": self._reload}
+        try:
+            return ControlServer(self._service.folder, commands)
+        except OSError as error:
+            log("warning", f"cannot make a control socket in {self._service.folder}: {error.strerror}; the run goes on")
+            return None
+
+    def _read_status(self) -> Answer:
+        service = self._service
+        return {
+            "version": STATUS_VERSION,
+            "name": self._run.config.name,
+            "pid": os.getpid(),
+            "state": service.phase,
+            "memory": private_memory(os.getpid()),
+            "restarts": service.restarts,
+            "last_failure": service.last_cause,
+            **self._run.status(),
+        }
+
+    async def _status(self) -> Answer:
+        return self._read_status()
+
+    async def _stacks(self) -> Answer:
+        from supervisor._daemon.stacks import stacks_of
+
+        children = [each for each in self._foreground.group.children if not each.spec.errand]
+        stacks = await asyncio.gather(*map(stacks_of, children))
+        found = zip(children, stacks, strict=True)
+        return {"processes": [{"name": each.spec.name, "pid": each.record.pid, "stacks": text} for each, text in found]}
+
+    async def _stop(self) -> Answer:
+        self._foreground.signals.receive(signal.SIGTERM)
+        return {"pid": os.getpid()}
+
+    async def _reload(self) -> Answer:
+        from supervisor._cli.reload import reload
+
+        async with self._one_at_a_time:
+            run, service = self._run, self._service
+            if service.phase != "running" or self._foreground.group.is_closing:
+                phase = "ending its run" if service.phase == "running" else service.phase
+                raise Refused(f"the daemon is {phase}; reload it when it is running", FAILED)
+            service.enter("reloading")
+            try:
+                replaced = await reload(run, self._foreground.group)
+            except (BadConfig, Refused) as error:
+                log("error", f"{run.config.name} was not reloaded: {error}")
+                raise error if isinstance(error, Refused) else Refused(str(error)) from None
+            finally:
+                if self._run is run and not run.has_ended:
+                    service.enter("running")
+        log("info", f"{run.config.name} reloaded: {counted(replaced, 'process', 'processes')} replaced")
+        return {"replaced": replaced}

@@ -1,0 +1,31 @@
+"""Finding a file's state, for the commands that look at a run. They have to work when the file is broken."""
+
+import os
+import re
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from supervisor._cli.document import BadConfig, expand, read_text
+from supervisor._daemon.state import find_state_folder
+
+
+def state_folder_of(file: str, flag: str | None) -> Path:
+    path = Path(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
+    return find_state_folder(path, flag, None if flag else _state_dir_in(file))
+
+
+def _state_dir_in(file: str) -> str | None:
+    try:
+        text = read_text(file)
+    except BadConfig:
+        return None
+    own_line = re.search(r"^\s*state_dir\s*=.*", text, re.MULTILINE)
+    for toml in (text, own_line[0] if own_line else ""):
+        with suppress(tomllib.TOMLDecodeError):
+            value = tomllib.loads(toml).get("state_dir")
+            try:
+                return expand(value) if isinstance(value, str) else None
+            except ValueError as error:
+                raise BadConfig(f"state_dir {error}") from None
+    return None

@@ -1,0 +1,87 @@
+"""The commands that look at a daemon or its state. Each imports what it needs only when it runs."""
+
+import gc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+
+_NOT_RUNNING = "Exit status: 0 done, 1 no daemon is running, 2 bad usage."
+
+
+@click.command(short_help="Show what a running daemon is doing.", epilog=_NOT_RUNNING)
+@click.option("--watch", is_flag=True, help="Show it again every second, until the daemon ends.")
+@click.option("--json", "as_json", is_flag=True, help="As one line of JSON.")
+def status(file: str, state_dir: str | None, watch: bool, as_json: bool) -> None:
+    """Show the stages and processes of the daemon that runs FILE."""
+    from supervisor._cli import remote
+
+    _with_state(partial(remote.status, watch=watch, as_json=as_json), file, state_dir)
+
+
+@click.command(short_help="Show where a running daemon's processes stand.", epilog=_NOT_RUNNING)
+def stacks(file: str, state_dir: str | None) -> None:
+    """Show the Python stacks of every process of the daemon that runs FILE. They go on with their work."""
+    from supervisor._cli import remote
+
+    _with_state(remote.stacks, file, state_dir)
+
+
+@click.command(short_help="Stop a running daemon.", epilog=_NOT_RUNNING)
+def stop(file: str, state_dir: str | None) -> None:
+    """Stop the daemon that runs FILE, as SIGTERM does, and wait until it has ended."""
+    from supervisor._cli import remote
+
+    _with_state(remote.stop, file, state_dir)
+
+
+@click.command(short_help="Give a running daemon fresh code and settings.")
+def reload(file: str, state_dir: str | None) -> None:
+    """Replace the workers and the sink of the daemon that runs FILE, losing and repeating nothing.
+
+    Exit status: 0 done, 1 no daemon is running or the new code failed, 2 the file is invalid or needs a restart.
+    """
+    from supervisor._cli import remote
+
+    _with_state(remote.reload, file, state_dir)
+
+
+@click.command(short_help="Show the last failure.")
+def report(file: str, state_dir: str | None) -> None:
+    """Show the last run of FILE that failed or was lost."""
+    from supervisor._cli import past
+
+    _with_state(past.report, file, state_dir)
+
+
+@click.command(short_help="List the runs.")
+@click.option("--csv", "as_csv", is_flag=True, help="As CSV that is safe to open in a spreadsheet.")
+def history(file: str, state_dir: str | None, as_csv: bool) -> None:
+    """List the runs of FILE, with their outcomes, counts and errors."""
+    from supervisor._cli import past
+
+    _with_state(partial(past.history, as_csv=as_csv), file, state_dir)
+
+
+@click.command(short_help="Run the failed item again, in this process.")
+@click.option("--pdb", "debug", is_flag=True, help="Enter the debugger where it fails.")
+def replay(file: str, state_dir: str | None, debug: bool) -> None:
+    """Call a stage of FILE with the item that it failed on, or else with the last that was skipped.
+
+    Exit status: 0 it did not fail, 1 it did or there is no such item, 2 bad usage or configuration.
+    """
+    from supervisor._cli import replay
+
+    _with_state(partial(replay.replay, file, debug=debug), file, state_dir)
+
+
+COMMANDS = (status, stacks, stop, reload, report, history, replay)
+
+
+def _with_state(command: Callable[[Path], None], file: str, state_dir: str | None) -> None:
+    from supervisor._cli.locate import state_folder_of
+    from supervisor._cli.plain import carry_out
+
+    gc.enable()
+    carry_out(lambda: command(state_folder_of(file, state_dir)), file)

@@ -1,0 +1,37 @@
+"""What the commands that start no process share: they block, print and exit."""
+
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from supervisor._cli.document import BadConfig
+from supervisor._cli.terminal import Look, cells
+from supervisor._core.text import printable
+
+
+class CannotDo(Exception):
+    def __init__(self, reason: str, status: int = 1) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def carry_out(command: Callable[[], object], file: str) -> NoReturn:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        command()
+    except (BadConfig, CannotDo) as error:
+        print(Look.of_stderr().paint("error:", "red"), printable(f"{file}: {error}"), file=sys.stderr)
+        sys.exit(error.status if isinstance(error, CannotDo) else 2)
+    sys.exit(0)
+
+
+def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Each cell is one line of text, whatever it held."""
+    texts = [["-" if cell is None else printable(" ".join(str(cell).split())) for cell in row] for row in rows]
+    widths = [max(map(cells, column)) for column in zip(heading, *texts, strict=True)]
+    return "\n".join(
+        "  ".join(text + " " * (width - cells(text)) for text, width in zip(row, widths, strict=True)).rstrip()
+        for row in (heading, *texts)
+    )

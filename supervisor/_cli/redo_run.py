@@ -1,0 +1,71 @@
+"""`supervisor run --only-skipped`: each kept item joins the pipeline at the stage that skipped it."""
+
+from supervisor._cli import resume
+from supervisor._cli.pipeline_run import PipelineRun
+from supervisor._cli.plan import plan
+from supervisor._cli.terminal import counted
+from supervisor._core.limits import MIB
+from supervisor._core.text import printable
+from supervisor._daemon import kept
+from supervisor._daemon.bookkeeper import Bookkeeper
+from supervisor._daemon.observed import ObservedEngine
+from supervisor._daemon.records import KeptCall, Progress, UnusableState
+from supervisor._runtime.crew import Crew
+from supervisor._runtime.log import log
+
+# A round is one pass, and one transaction: its items leave the state as its results are committed.
+_CALLS_PER_ROUND = 1024
+_BYTES_PER_ROUND = 32 * MIB
+
+
+class RedoRun(PipelineRun):
+    async def _find_start(self) -> Progress | None:
+        archive, output = self._service.archive, self._output
+        self._keeps_short_batches = False
+        await self._unless_stopped(self._registered)
+        end = await self._unless_stopped(archive.ask(lambda store: resume.find_end(store, output)))
+        skipped = await self._unless_stopped(archive.ask(lambda store: store.kept_ids("skipped")))
+        self._skipped = skipped or []
+        stages = [printable(post.stage or "") for _, post in plan(self.config).stages]
+        self._places = {stage: place for place, stage in enumerate(stages, 1)}
+        for _, stage in self._skipped:
+            if stage is not None and stage not in self._places:
+                raise UnusableState(f"items were skipped by the stage {stage!r}; give one stage that name again")
+        return end
+
+    async def _work(self, engine: ObservedEngine, books: Bookkeeper, start: Progress | None) -> None:
+        assert start is not None
+        books.sink_size = start.sink_size
+        lines = sum(stage is None for _, stage in self._skipped)
+        self._announce(f", to redo {counted(len(self._skipped) - lines, 'skipped call')}")
+        if lines:
+            log("warning", f"{counted(lines, 'malformed line')} cannot be redone: they never became items")
+        for stage, place in self._places.items():
+            ids = [number for number, skipped_by in self._skipped if skipped_by == stage]
+            while ids and not self._group.stop_is_expected:
+                calls = await self._fetch(ids[:_CALLS_PER_ROUND])
+                if not calls or not await self._redo(engine, books, engine.crews[place], calls, start):
+                    return
+                del ids[: len(calls)]
+        if start.identity is None:
+            await self._unless_stopped(self._service.archive.ask(lambda store: store.forget_progress()))
+
+    async def _fetch(self, ids: list[int]) -> list[KeptCall]:
+        fetching = self._service.archive.ask(lambda store: store.kept_calls(ids, _BYTES_PER_ROUND))
+        return await self._unless_stopped(fetching) or []
+
+    async def _redo(
+        self, engine: ObservedEngine, books: Bookkeeper, crew: Crew, calls: list[KeptCall], start: Progress
+    ) -> bool:
+        """Whether all went through."""
+        for call in calls:
+            if not call.items:
+                log("warning", f"item {call.position} cannot be redone: it was too large to be kept")
+        engine.begin_midway(crew, [kept.as_chunk(item) for call in calls for item in call.items])
+        await self._take_receipts(engine, books)
+        if self._group.is_stopping or self._group.findings.has_failed:
+            books.abandon()
+            return False
+        redone = [call.id for call in calls if call.items and call.id is not None]
+        await self._unless_stopped(books.save(start._replace(sink_size=books.sink_size), redone))
+        return not self._group.is_stopping

@@ -1,0 +1,113 @@
+"""Giving a running pipeline fresh code and settings. The ledgers stay, so no item is lost or repeated."""
+
+import pickle
+from collections.abc import Iterator
+
+from supervisor._child.checking import find_generators
+from supervisor._cli.config import Config, JsonlSink, load_config
+from supervisor._cli.document import BadConfig
+from supervisor._cli.foreground import FAILED
+from supervisor._cli.pipeline_run import PipelineRun
+from supervisor._cli.plan import plan
+from supervisor._cli.process_run import ProcessRun
+from supervisor._cli.summary import gist
+from supervisor._core.blame import headline
+from supervisor._core.options import Stage
+from supervisor._daemon.control import Refused
+from supervisor._daemon.observed import ObservedEngine
+from supervisor._runtime.group import Group
+from supervisor._runtime.layout import Layout
+from supervisor._runtime.spec import Spec
+from supervisor._runtime.task import Errand
+from supervisor._wire.named import BadName
+
+_FIXED = {
+    "name": "name",
+    "state_dir": "state_dir",
+    "resume": "resume",
+    "options": "ordered, dispatch, drain or seed",
+    "source": "[source]",
+    "processes": "[[process]]",
+    "metrics": "[metrics]",
+}
+
+
+async def reload(run: ProcessRun, group: Group) -> int:
+    """Returns how many processes were replaced. BadConfig means that nothing has been touched."""
+    config = load_config(str(run.config.file))
+    _refuse_if_any(_fixed_things_changed(run.config, config))
+    if not isinstance(run, PipelineRun) or run.engine is None:
+        run.config, group.grace = config, config.grace
+        return 0
+    engine, layout = run.engine, plan(config, keep_output=None)
+    generators = await _try_code(config, group)
+    _refuse_if_any(_workers_that_cannot_change(engine, layout, config, generators))
+    run.config, group.grace = config, config.grace
+
+    crews = engine.crews[1:]
+    old = [process for crew in crews for process in crew.processes.values()]
+    try:
+        engine.renew(layout)
+    except OSError as error:
+        run.fail(error)
+    for process in old:
+        await process.ended.wait()
+    for crew in crews:
+        await crew.wait_until_ready()
+    _raise_if_failed(group)
+    return len(old)
+
+
+def _refuse_if_any(changes: Iterator[str]) -> None:
+    if change := next(changes, None):
+        raise BadConfig(f"a change to {change} needs a restart; the daemon runs on as it was")
+
+
+def _fixed_things_changed(old: Config, new: Config) -> Iterator[str]:
+    # By `repr`, which for a named callable is its name.
+    yield from (shown for key, shown in _FIXED.items() if repr(getattr(old, key)) != repr(getattr(new, key)))
+    if len(old.stages) != len(new.stages):
+        yield "the number of stages"
+    if JsonlSink in (type(old.sink), type(new.sink)) and old.sink != new.sink:
+        yield "the sink's jsonl"
+
+
+def _workers_that_cannot_change(
+    engine: ObservedEngine, layout: Layout, config: Config, generators: list[str]
+) -> Iterator[str]:
+    """Old and new workers share a ledger for a moment, and it has one idea of each of these."""
+    tables = [*(f"stage {number}" for number in range(1, len(config.stages) + 1)), "sink"]
+    for crew, (policy, post), table in zip(engine.crews[1:], layout.stages, tables, strict=True):
+        before = crew.ledger.policy
+        if (policy.batch, post.batched) != (before.batch, crew.post.batched):
+            yield f"the batch of {table}"
+        if policy.workers != before.workers and (policy.round_robin or before.round_robin):
+            yield f"the workers of {table}, under round_robin,"
+        if crew.ledger.generator != (table in generators):
+            yield f"whether {table} is a generator"
+
+
+async def _try_code(config: Config, group: Group) -> list[str]:
+    names = [each.call for each in (*config.stages, config.sink) if isinstance(each, Stage)]
+    settings = pickle.dumps((find_generators, [names]))
+    try:
+        errand = Errand(group, Spec(name="checking process", role="function", settings=settings, errand=True))
+    except OSError as error:
+        raise Refused(f"the new code cannot be tried: {error}", FAILED) from None
+    await errand.ended.wait()
+    _raise_if_failed(group)
+    if group.is_closing or group.stop_is_expected:
+        raise Refused("the run is ending", FAILED)
+    for failure in (each.failure for each in errand.failures):
+        if failure.type == BadName.__name__:
+            raise BadConfig(failure.message)
+        details = failure.traceback or headline(failure)
+        raise Refused(f"the new code cannot be imported; the daemon runs on as it was\n{details.rstrip()}", FAILED)
+    return list(pickle.loads(errand.returned or b""))  # strings of our own making
+
+
+def _raise_if_failed(group: Group) -> None:
+    if group.findings.has_failed and (cause := group.report.root_cause):
+        raise Refused(f"the run has failed: {gist(cause)}", FAILED)
+    if group.is_stopping:
+        raise Refused("the run is being stopped", FAILED)

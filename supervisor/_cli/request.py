@@ -1,0 +1,12 @@
+"""What the command line adds to a file."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    report_path: Path | None
+    state_dir: str | None
+    fresh: bool = False
+    only_skipped: bool = False
+    has_file: bool = True  # without one, no other command could name the run, so it keeps only logs

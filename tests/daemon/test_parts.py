@@ -1,0 +1,112 @@
+import gzip
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from supervisor._child import reading, sources
+from supervisor._child.reading import Bookmark, Reading
+from supervisor._child.watching import Spool
+from supervisor._cli.config import load_config
+from supervisor._cli.document import BadConfig
+from supervisor._daemon import store
+from supervisor._daemon.records import Progress
+from supervisor._daemon.trail import Trail
+from tests.processes import ROOT, wait_until
+
+
+@given(st.lists(st.sampled_from([b"1", b'"\xc3\xa9"', b"", b" ", b"{", b"\xff1"]), max_size=20), st.data())
+def test_a_file_resumed_at_any_item_gives_the_rest(tmp_path_factory, lines, data):
+    path = tmp_path_factory.getbasetemp() / "lines.gz"
+    path.write_bytes(gzip.compress(b"0\n0\n" + b"\r\n".join(lines)))
+    read = data.draw(st.sampled_from([sources.lines, sources.jsonl]))
+    progress, rest = Progress(), None
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "_CHUNK_BYTES", data.draw(st.integers(4, 30)))
+        for _ in range(3):
+            trail = Trail()
+            patch.setattr(reading, "tell", lambda *note, trail=trail: trail.hear(note))
+            items = list(read(str(path), Reading(Bookmark(*progress[1:4]), max_skipped=99)))
+            assert rest in (None, items)
+            done = data.draw(st.integers(0, len(items)))
+            progress, rest = trail.locate(progress._replace(position=progress.position + done)), items[done:]
+
+
+def test_a_name_is_free_again_once_its_file_has_gone_but_not_its_folder(tmp_path):
+    (folder := tmp_path / "spool").mkdir()
+    path = str(folder / "a")
+    spool = Spool(f"{folder}/*", taken={path})
+    folder.rmdir()
+    assert spool.scan(0) == ([], [])
+    folder.mkdir()
+    assert spool.scan(10) == ([], [path])
+    for now, text in ((20, "grow"), (30, "growing")):
+        Path(path).write_text(text)
+        assert spool.scan(now) == ([], [])
+    assert [spool.scan(40), spool.scan(50)] == [([path], []), ([], [])]
+
+
+def test_history_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MAX_RUNS", 2)
+    with closing(store.open_for_writing(tmp_path / "state.db", verify=True, replace_damaged=False)) as state:
+        for _ in range(4):
+            state.begin_run("job", "2026-01-01T00:00:00Z")
+        assert [(run.id, run.outcome) for run in state.runs()] == [(3, "lost"), (4, None)]
+
+
+def test_state_of_the_first_format_still_works(daemon):
+    """The dump stands for what users have stored. Never change it: add one for each new format."""
+    daemon.state.mkdir()
+    with closing(sqlite3.connect(daemon.state / "state.db")) as connection:
+        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    (daemon.folder / "in.jsonl").write_text("".join(f"{number}\n" for number in range(10)))
+    daemon.out.write_text("0\n1\n2\n4\n5\ntorn")
+    daemon.resumable('jsonl = "in.jsonl"', 'call = "jobs:fail_at_3", on_error = "skip"', "fail_at_6")
+    assert "KeyError: 'item 6'" in daemon.command("report").stdout
+    daemon.fix()
+    assert daemon.command("replay").stdout == "6\n"
+    assert (daemon.run(), daemon.run("--only-skipped")) == (0, 0)
+    assert daemon.lines_of() == [0, 1, 2, 4, 5, 6, 7, 8, 9, 3]
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ('resume = true\nordered = false\nsource.call = "a:b"', "resume: it needs ordered"),
+        ('resume = true\nsource.lines = "-"', "resume: standard input cannot be read again"),
+        ('restart.max = 1\nsource.lines = "-"', "restart: standard input cannot be read again"),
+        ('resume = true\nprocess = [{ call = "a:b" }]', "resume: it is for a pipeline"),
+        ('resume = true\nsource = { call = "a:b", kwargs.start = 1 }', "source: kwargs has start"),
+        ('source = { lines = "a", watch = true }', "source: watch goes with files, not with lines"),
+        ('source = { files = "a", on_error = "skip" }', "on_error goes with lines or jsonl"),
+        ('source = { lines = "a", on_error = "ignore" }', "on_error must be 'stop' or 'skip'"),
+        ('restart.max = -1\nsource.lines = "a"', "restart: max must be at least 0"),
+        ('metrics.listen = 9180\nsource.lines = "a"', "metrics: listen must be a host and a port"),
+        ('metrics = {}\nsource.lines = "a"', "metrics: listen is missing"),
+    ],
+)
+def test_mistakes_in_the_file(tmp_path, toml, message):
+    (tmp_path / "job.toml").write_text(toml)
+    with pytest.raises(BadConfig, match=message):
+        load_config(str(tmp_path / "job.toml"))
+
+
+def test_the_spool_example(daemon):
+    for name in ("spool.toml", "readings.py"):
+        shutil.copy(ROOT / "examples/spool" / name, daemon.folder)
+    daemon.file = daemon.folder / "spool.toml"
+    daemon.env["SPOOL"] = os.fspath(daemon.root)
+    (incoming := daemon.root / "incoming").mkdir()
+    (incoming / "good.csv").write_text("sensor,celsius\nattic,21.5\ncellar,9\n")
+    (incoming / "bad.csv").write_text("sensor,celsius\nattic,warm\n")
+    for arguments in ([], ["--fresh"]):
+        daemon.start(*arguments)
+        wait_until(lambda: "skipped" in daemon.log and daemon.status().get("committed") == 2)
+        daemon.kill()
+    with closing(sqlite3.connect(daemon.root / "readings.db")) as connection:
+        assert connection.execute("SELECT sensor, celsius FROM readings").fetchall() == [("attic", 21.5), ("cellar", 9)]

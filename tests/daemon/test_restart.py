@@ -1,0 +1,99 @@
+import csv
+import io
+import os
+import re
+import signal
+import socket
+
+import pytest
+
+from supervisor._core.restart import RestartPolicy, pause_after, still_counted
+from tests.processes import PATIENCE
+
+
+def test_the_pause_doubles_until_the_budget_is_spent():
+    policy = RestartPolicy(max=3, within=60, backoff=1)
+    assert [pause_after(policy, restarts) for restarts in range(4)] == [1, 2, 4, None]
+    assert pause_after(RestartPolicy(max=10**6), 5000) == 300
+    assert still_counted(policy, [0, 30, 80], now=85) == [30, 80]
+
+
+def test_a_spent_budget_ends_with_the_cause(daemon):
+    daemon.resumable("ten", "fail_at_3", top='restart = { max = 2, within = "1h", backoff = 0 }')
+    assert daemon.run() == 1
+    assert "given up after 2 restarts within 1h00m: ValueError: oops" in daemon.log.splitlines()[-1]
+    assert daemon.command("history").stdout.count("failed") == 3
+
+
+def test_a_stop_wins_over_a_restart(daemon):
+    daemon.resumable("ten", "fail_at_3", top='restart = { backoff = "1h" }')
+    daemon.start()
+    assert daemon.wait_for_status(state="restarting")["last_failure"] == "ValueError: oops"
+    assert daemon.command("reload").returncode == 1
+    assert daemon.command("stop").returncode == 0
+    assert daemon.wait() == -signal.SIGTERM
+
+
+def test_a_mistake_in_the_file_is_not_restarted(daemon):
+    daemon.resumable("ten", "nowhere", top="restart = { backoff = 0 }")
+    assert daemon.run() == 2
+    assert "restart 1" not in daemon.log
+
+
+@pytest.fixture(params=["abstract", "path"])
+def systemd(request, daemon, tmp_path_factory):
+    name = f"@supervisor-test-{os.getpid()}" if request.param == "abstract" else f"{tmp_path_factory.mktemp('n')}/s"
+    daemon.env |= {"NOTIFY_SOCKET": name, "WATCHDOG_USEC": "1000000"}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(re.sub("^@", "\0", name))
+        listener.settimeout(PATIENCE)
+
+        def hear_until(wanted):
+            heard = []
+            while wanted not in heard:
+                heard += listener.recv(4096).decode().split("\n")
+            return heard
+
+        yield hear_until
+
+
+def test_processes_are_restarted_and_systemd_is_told(daemon, systemd):
+    daemon.write('process = [{ call = "jobs:fail_once" }]\nrestart.backoff = 0')
+    daemon.start()
+    systemd("STATUS=running; last failure: RuntimeError: the first time")
+    assert "STOPPING=1" not in systemd("READY=1") + systemd("WATCHDOG=1")
+    status = daemon.wait_for_status(state="running", restarts=1)
+    assert [(each["name"], each["state"]) for each in status["processes"]] == [("fail_once", "running")]
+    daemon.process.terminate()
+    systemd("STOPPING=1")
+    assert daemon.wait() == -signal.SIGTERM
+
+
+def test_children_do_not_inherit_the_notify_socket(daemon, systemd):
+    daemon.resumable("ten", "notify_socket", top="")
+    daemon.start()
+    systemd("STATUS=completed")
+    assert (daemon.wait(), daemon.lines_of()) == (0, [None] * 10)
+
+
+def test_history_and_report(daemon):
+    def history():
+        return list(csv.DictReader(io.StringIO(daemon.command("history", "--csv").stdout)))
+
+    assert "no run has left its state" in daemon.command("report").stderr
+    daemon.resumable("ten", "fail_like_a_formula", top='name = "-job"')
+    assert daemon.run() == 1
+    daemon.resumable("ten", 'call = "jobs:fail_at_3", on_error = "skip"', top="")
+    assert daemon.run() == 0
+    assert "in fail_like_a_formula" in daemon.command("report").stdout
+
+    daemon.resumable("silence", top="")
+    daemon.start()
+    daemon.wait_for_status(state="running")
+    assert history()[-1]["outcome"] == "running"
+    daemon.kill()
+    failed, completed, lost = history()
+    assert (failed["name"], failed["errors"]) == ("'-job", "'=Formula: x;'=1+1")
+    assert [completed[key] for key in ("outcome", "results", "skipped", "has_error")] == ["completed", "9", "1", "true"]
+    assert lost["outcome"] == "lost"
+    assert f"was lost: the supervisor (pid {daemon.process.pid})" in daemon.command("report").stdout

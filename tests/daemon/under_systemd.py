@@ -1,0 +1,160 @@
+"""What test_systemd.py runs inside with-systemd, whose mounts are its own. The argument names a scenario."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from pathlib import Path
+
+from tests.processes import ROOT, wait_until
+
+HOME = Path("/run/worker-supervisor")
+UNIT = "supervisor@job"
+STEADY = """
+    resume = true
+    grace = "30s"
+    source = { call = "jobs:endless" }
+    stage = [{ call = "jobs:tagged", workers = 2, kwargs = { tag = "%s" } }]
+    sink = { jsonl = "${STATE_DIRECTORY}/out.jsonl" }
+"""
+
+
+def run(*command, check=True):
+    return subprocess.run(command, check=check, stdout=subprocess.PIPE, text=True)
+
+
+def systemctl(*arguments, check=True):
+    return run("systemctl", "--user", *arguments, check=check)
+
+
+def show(key):
+    return systemctl("show", "--value", f"--property={key}", UNIT).stdout.strip()
+
+
+def journal():
+    lines = run("journalctl", "--user-unit", UNIT, "--output=json", "--all").stdout.splitlines()
+    return [(int(entry["PRIORITY"]), entry["MESSAGE"]) for entry in map(json.loads, lines)]
+
+
+def install(*settings):
+    """The unit's user may not enter the folders where this Python and this project are, so they get second names."""
+    places = {"python": sys.base_prefix, "packages": sysconfig.get_path("purelib"), "project": ROOT}
+    for name, place in places.items():
+        (HOME / name).mkdir(parents=True)
+        run("mount", "--bind", place, HOME / name)
+    (HOME / "bin").mkdir()
+    python = HOME / "python" / Path(os.path.realpath(sys.executable)).relative_to(os.path.realpath(sys.base_prefix))
+    (HOME / "bin/supervisor").write_text(
+        f"#!/bin/sh\nexport PYTHONPATH={HOME}/project:{HOME}/packages LD_LIBRARY_PATH={HOME}/python/lib\n"
+        f'exec {python} -m supervisor "$@"\n'
+    )
+    (HOME / "bin/supervisor").chmod(0o755)
+    (HOME / "etc").mkdir()
+    shutil.copy(Path(__file__).with_name("jobs.py"), HOME / "etc")
+    units = Path(os.environ["UNIT_DIR"])
+    for unit in (ROOT / "systemd").glob("*.service"):
+        text = unit.read_text().replace("/opt/worker-supervisor", str(HOME))
+        text = text.replace("/etc/worker-supervisor", f"{HOME}/etc")
+        (units / unit.name).write_text(re.sub(r"mail -s .* root", f"cat > {HOME}/mail", text))
+    (units / f"{UNIT}.service.d").mkdir()
+    (units / f"{UNIT}.service.d/test.conf").write_text("\n".join(["[Service]", *settings, ""]))
+    systemctl("daemon-reload")
+
+
+def write(toml):
+    (HOME / "etc/job.toml").write_text(textwrap.dedent(toml))
+
+
+def state_folder():
+    environment = Path(f"/proc/{show('MainPID')}/environ").read_text()
+    return Path(re.search(r"STATE_DIRECTORY=([^\0]*)", environment)[1])
+
+
+def units_are_valid_and_hardened():
+    install()
+    units = Path(os.environ["UNIT_DIR"])
+    for name in ("supervisor", "supervisor-report"):
+        command = ["systemd-analyze", "verify", "--recursive-errors=no", f"{units}/{name}@job.service"]
+        verdict = subprocess.run(command, capture_output=True, text=True)
+        assert (verdict.returncode, verdict.stdout + verdict.stderr) == (0, ""), verdict
+    shipped = ROOT / "systemd/supervisor@.service"
+    print(run("systemd-analyze", "security", "--offline=true", "--threshold=30", shipped).stdout.splitlines()[-1])
+
+
+def start_blocks_until_ready():
+    install()
+    write('source = { call = "jobs:silence" }\nstage = [{ call = "jobs:SlowToStart" }]')
+    with subprocess.Popen(["systemctl", "--user", "start", UNIT]) as starting:
+        wait_until(lambda: any("waiting" in message for _, message in journal()))
+        assert (starting.poll(), show("ActiveState")) == (None, "activating")
+        (HOME / "etc/go").touch()
+    assert (starting.returncode, show("ActiveState")) == (0, "active")
+    assert Path(f"/proc/{show('MainPID')}").stat().st_uid != 0
+
+
+def reload_and_stop_lose_nothing():
+    install()
+    write(STEADY % "old")
+    systemctl("start", UNIT)
+    output = state_folder() / "out.jsonl"
+    wait_until(lambda: re.match(r"running: [1-9][\d,]* results", show("StatusText")))
+    write("[oops")
+    assert systemctl("reload", UNIT, check=False).returncode
+    write(STEADY % "new")
+    systemctl("reload", UNIT)
+    wait_until(lambda: "new" in output.read_text())
+    for _ in range(2):
+        size = output.stat().st_size
+        systemctl("start", UNIT)
+        wait_until(lambda size=size: output.stat().st_size > size)
+        systemctl("stop", UNIT)
+        assert (show("ActiveState"), show("Result")) == ("inactive", "success")
+    numbers = [json.loads(line)[0] for line in output.read_text().splitlines()]
+    assert numbers == list(range(len(numbers)))
+
+
+def traceback_is_in_the_journal_and_the_report():
+    install("Restart=no", "[Unit]", "OnFailure=supervisor-report@%i.service")
+    write('source = { call = "jobs:ten" }\nstage = [{ call = "jobs:fail_at_3" }]')
+    systemctl("start", UNIT, check=False)
+    wait_until(lambda: show("ActiveState") == "failed")
+    wait_until(lambda: (3, "ValueError: oops") in journal())
+    assert any(
+        level == 3 and re.match(r'  File ".*jobs.py", line \d+, in fail_at_3', text) for level, text in journal()
+    )
+    assert (3, "<0>READY=1") in journal()
+    assert show("StatusText") == "failed; last failure: ValueError: oops"
+    wait_until(lambda: (HOME / "mail").exists() and "in fail_at_3" in (HOME / "mail").read_text())
+
+
+def frozen_supervisor_trips_the_watchdog():
+    install("WatchdogSec=3s", "Restart=no", "LimitCORE=0")
+    write('source = { call = "jobs:silence" }')
+    systemctl("start", UNIT)
+    fed = {show("WatchdogTimestampMonotonic")}
+    wait_until(lambda: fed.add(show("WatchdogTimestampMonotonic")) or len(fed) > 2)
+    os.kill(int(show("MainPID")), signal.SIGSTOP)
+    wait_until(lambda: show("ActiveState") == "failed")
+    assert show("Result") == "watchdog"
+
+
+def bad_file_does_not_loop():
+    install("RestartSec=0")
+    write('source = { call = "jobs:nothing_of_that_name" }')
+    assert systemctl("start", UNIT, check=False).returncode
+    assert [show(key) for key in ("ActiveState", "ExecMainStatus", "NRestarts")] == ["failed", "2", "0"]
+    wait_until(lambda: any(level == 3 and "jobs has no 'nothing_of_that_name'" in text for level, text in journal()))
+
+
+if __name__ == "__main__":
+    os.umask(0o022)
+    try:
+        globals()[sys.argv[1]]()
+    except BaseException:
+        subprocess.run(["journalctl", "--no-pager", "--lines=60"])
+        raise
