@@ -147,6 +147,27 @@ async def test_stopping_a_child_is_no_failure():
     assert (group.report.outcome, endings(group.report)) == ("completed", {"worker process 0": "stopped"})
 
 
+async def test_a_service_that_fails_to_clean_up_fails_the_run(tmp_path):
+    def serve():
+        try:
+            (tmp_path / "up").touch()
+            jobs.sleep_forever()
+        finally:
+            raise OSError(28, "No space left on device")
+
+    error, _ = await supervise(lambda group: group.spawn(serve, service=True, ready=["test", "-e", tmp_path / "up"]))
+    assert error.errno == 28
+
+
+async def test_a_stuck_probe_ends_with_the_wait_for_it(tmp_path):
+    async with Supervisor() as group:
+        probe = ["sh", "-c", "touch probing; sleep 3600"]
+        spawning = asyncio.create_task(group.spawn(SLEEP, service=True, cwd=tmp_path, ready=probe))
+        await until((tmp_path / "probing").exists)
+        spawning.cancel()
+    assert group.report.outcome == "completed"
+
+
 async def test_an_exception_in_the_block_stops_the_children():
     async def body(group):
         await group.spawn(SLEEP)

@@ -47,7 +47,8 @@ class Control:
             self.has_failed |= not after_stop
             if not any(error is other for other in self._reported):
                 self._reported.append(error)
-                self.send(protocol.FAILED, capture(error, in_flight=in_flight), at, after_stop, item_index, item)
+                caught = capture(error, in_flight=in_flight)
+                self.send(protocol.FAILED, in_flight, caught, at, after_stop, item_index, item)
 
     def report_in_flight(self, error: BaseException | None) -> None:
         """Report the exception that users' code was dealing with when the stop came. It may be the cause."""

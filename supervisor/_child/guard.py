@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 
 from setproctitle import setproctitle
 
@@ -37,6 +38,8 @@ def _keep(lifeline: int, host: int) -> None:
     os.setsid()
     linux.adopt_orphans()
     setproctitle("supervisor: keeper")
+    # Shutdown may come between the making of one of our coroutines and its `await`.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning, r"supervisor\.")
     gc.freeze()  # or each child's collector would copy every page that it shares with us
     gc.enable()
     keeper_pid = os.getpid()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.chunk import INTS, PICKLES, RAW, TEXT
 from supervisor._wire import items, pickling
 from supervisor._wire.arena import Region
@@ -28,6 +29,9 @@ class Journal:
     def __init__(self, area: LaneArea, region: Region | None, encoder: Encoder | None, *, shared: bool) -> None:
         self._area = area
         self._words = area.words
+        # A call that swallows its Shutdown may return anything. With this view gone, `pour` cannot record that.
+        self._table = area.table[:]
+        stopper.on_delivery.append(self._table.release)
         self._region = region
         self._encoder = encoder
         self._shared = shared
@@ -61,6 +65,8 @@ class Journal:
 
     def end_call(self) -> None:
         """Note the end of a generator."""
+        if stopper.delivered:
+            raise Shutdown
         count = self._words[ENDS_COUNT]
         self._area.ends[count] = self.results
         self._words[ENDS_COUNT] = count + 1
@@ -71,7 +77,7 @@ class Journal:
         Returns a result that was taken but did not fit, for `put`; or NOTHING. These two loops are the whole
         cost per item, and each step in them has been timed.
         """
-        words, table, seen = self._words, self._area.table, self._seen
+        words, table, seen = self._words, self._table, self._seen
         count = words[COUNT]
         values = islice(values, min(most, self._area.capacity - count))
         if self._kind == INTS:
@@ -106,6 +112,8 @@ class Journal:
 
     def put(self, result: Any, *, mixed: bool = False) -> bool:
         """Add one result if it fits. `mixed` says that results differ in type, so only pickles will do."""
+        if stopper.delivered:
+            raise Shutdown
         words = self._words
         count = words[COUNT] + 1
         if count == 1:
@@ -184,6 +192,8 @@ def _refuse_large(buffer: pickle.PickleBuffer) -> bool:
 
 
 def _pickle(result: Any) -> bytes:
+    if isinstance(result, BaseException):  # its plain pickle may not load
+        return _pickle_carefully(result)
     return pickle.dumps(result, pickling.PROTOCOL, buffer_callback=_refuse_large)
 
 

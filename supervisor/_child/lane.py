@@ -106,7 +106,7 @@ class Lane:
         except BaseException as error:
             if stopper.is_stop(error):
                 raise
-            self._report(_undisguised(error), job_id, chunks)
+            self._report(_undisguised(error), chunks)
             if stopper.delivered:
                 raise Shutdown from None
             return
@@ -143,7 +143,7 @@ class Lane:
                 if isinstance(results, Generator):
                     results.close()
 
-    def _report(self, error: BaseException, job_id: int, chunks: list[Chunk]) -> None:
+    def _report(self, error: BaseException, chunks: list[Chunk]) -> None:
         at, after_stop = time.monotonic(), stopper.delivered
         with stopper:
             self._declining = True
@@ -152,7 +152,7 @@ class Lane:
                 error.add_note(f"while pickling a result of type {type(result).__name__}")
             caught, item = capture(error), self._describe_culprit(chunks, result)
             self._outlet.send(protocol.GOING_ON)
-            self._control.send(protocol.CALL_FAILED, self._index, job_id, caught, at, after_stop, self.item_index, item)
+            self._control.send(protocol.CALL_FAILED, self._index, caught, at, after_stop, self.item_index, item)
 
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
         batch = self._work.batch or 1

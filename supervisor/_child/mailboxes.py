@@ -15,7 +15,7 @@ from supervisor._child.lane import Lane, Mailbox
 from supervisor._child.link import Link
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._wire.frames import Message
-from supervisor._wire.page import RUNNING_LANE
+from supervisor._wire.page import RUNNING_LANE, STEPS
 
 MakeLane = Callable[[int, Mailbox], Lane]
 
@@ -124,6 +124,7 @@ def _noting_steps(coroutine: Coroutine[Any, Any, None], words: memoryview, lane:
     value = None
     while True:
         words[RUNNING_LANE] = lane + 1
+        words[STEPS] += 1
         try:
             awaited = resume(value)
         except StopIteration:

@@ -7,7 +7,7 @@ from typing import Any
 
 from supervisor._child.journal import NOTHING, Call, Journal
 from supervisor._child.link import Link
-from supervisor._child.stopping import stopper
+from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.limits import MAX_JOB_CALLS, MIB
 from supervisor._wire import protocol
 from supervisor._wire.items import PackedChunk
@@ -50,7 +50,9 @@ class Outlet:
 
     @property
     def recalled(self) -> bool:
-        return self._words[RECALLED] >= self._job_id or stopper.requested
+        if stopper.delivered:
+            raise Shutdown
+        return self._words[RECALLED] >= self._job_id
 
     async def pour(self, values: Iterator[Any], call: Call | None = None) -> None:
         """Send the values, or what `call` makes of them."""
@@ -150,7 +152,7 @@ class Outlet:
         else:
             self.send(protocol.GOING_ON, alone)
         if self._generator:
-            if self._words[ABANDONED] >= self._job_id or stopper.requested:
+            if self._words[ABANDONED] >= self._job_id:
                 raise Interrupted
         elif self.recalled:
             raise Interrupted

@@ -22,6 +22,7 @@ class _Stopper:
         self.delivered = False
         self.signalled = False
         self.on_request: Callable[[BaseException | None, FrameType | None], None] = lambda *_: None
+        self.on_delivery: list[Callable[[], None]] = []
         self._armed = False
         self._shields = 0
         self._cancel: Callable[[], object] | None = None
@@ -82,6 +83,8 @@ class _Stopper:
     def _deliver(self) -> None:
         if self.requested and self._armed and not self._shields and not self.delivered:
             self.delivered = True
+            for callback in self.on_delivery:
+                callback()
             if self._cancel is None:
                 raise Shutdown
             self._cancel()

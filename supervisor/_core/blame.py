@@ -46,10 +46,10 @@ class Evidence:
     at: float
     after_stop: bool = False
     pickled: bytes | None = None  # the exception itself
+    in_pipeline: bool = False
 
-    @property
-    def standing(self) -> Standing:
-        if says_peer_is_gone(self.failure):
+    def standing(self, *, has_peers: bool) -> Standing:
+        if has_peers and says_peer_is_gone(self.failure):
             return Standing.PEER_GONE
         return Standing.AFTER_STOP if self.after_stop else Standing.FIRST_HAND
 
@@ -70,15 +70,18 @@ def says_peer_is_gone(failure: Failure) -> bool:
     return _PEER_GONE_TEXT.search(failure.message[:_SEARCHED_CHARACTERS]) is not None
 
 
-def weigh(evidence: Iterable[Evidence]) -> list[Evidence]:
+def weigh(evidence: Sequence[Evidence]) -> list[Evidence]:
     """Put the root cause first and mark the consequences. Empty if all of it merely followed a stop."""
-    ranked = sorted(evidence, key=lambda each: (each.standing, each.at))
+    # A pipeline's processes do not talk to each other, so among them a reset connection is an error like any other.
+    has_peers = not all(each.in_pipeline for each in evidence)
+    standing = {each: each.standing(has_peers=has_peers) for each in evidence}
+    ranked = sorted(evidence, key=lambda each: (standing[each], each.at))
     if all(each.after_stop for each in ranked):
         return []
     root = _signature(ranked[0].failure)
     for each in ranked:
-        each.failure.consequence = each.standing is Standing.PEER_GONE or (
-            each.standing is Standing.AFTER_STOP and _signature(each.failure) != root
+        each.failure.consequence = standing[each] is Standing.PEER_GONE or (
+            standing[each] is Standing.AFTER_STOP and _signature(each.failure) != root
         )
     return ranked
 

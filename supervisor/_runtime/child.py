@@ -132,7 +132,10 @@ class Child:
             self.ready.set()
         elif message[0] == protocol.FAILED:
             self.output.catch_up()
-            self._on_failure(self.keep(self._evidence(*message[1:])))
+            evidence = self._evidence(*message[2:])
+            if not (message[1] or self.group.is_stopping or self.group.stop_is_expected):
+                evidence.after_stop = False  # it alone was asked to stop, and its cleaning up went wrong
+            self._on_failure(self.keep(evidence))
         elif message[0] == protocol.STOPPING:
             self.stack_at_stop = message[1]
         elif message[0] == protocol.BEAT:
@@ -142,6 +145,7 @@ class Child:
         # A SIGTERM that we did not send stops only this child, and nothing else would tell of its error.
         after_stop = after_stop and (self.state is not State.RUNNING or self.group.stop_is_expected)
         evidence = evidence_of(caught, self.spec.name, at, after_stop=after_stop)
+        evidence.in_pipeline = self.spec.role == "worker"
         failure = evidence.failure
         failure.stage, failure.rank, failure.pid = self.spec.stage, self.spec.rank, self.record.pid
         failure.item_index, failure.item = index, item
@@ -228,7 +232,7 @@ class Child:
             message=message,
             traceback=record.stack,
         )
-        return Evidence(self._complete(failure), time.monotonic())
+        return Evidence(self._complete(failure), time.monotonic(), in_pipeline=spec.role == "worker")
 
     def _complete(self, failure: Failure) -> Failure:
         failure.pid, failure.exit_code = self.record.pid, self.record.exit_code

@@ -197,7 +197,7 @@ class Crew:
     def _on_stalled_call(self, lane: Lane) -> None:
         process = self.processes[lane.worker.index]
         if process.state is State.RUNNING:
-            blocking = process.running_lane()
+            blocking = process.lane_blocking_the_loop((self.post.timeout or 0) / 2)
             lane = blocking if blocking is not None and blocking.jobs else lane
             self._hung[process] = Hang(lane, process.mark(lane))
             how = ", suspended by a signal" if process.is_suspended else ""
@@ -244,12 +244,15 @@ class Crew:
 
     def on_death(self, process: WorkerProcess, evidence: Evidence) -> None:
         ledger, worker = self.ledger, process.worker
+        was_unwanted = not worker.is_idle and all(lane.jobs[0].dropped for lane in worker.lanes if lane.jobs)
         suspects, culprit, is_certain = hold_inquest(process, ledger, self._hung.pop(process, None))
         was_working = ledger.roster.workers.get(worker.index) is worker
         if was_working:
             ledger.remove(worker, time.monotonic())
         may_go_on = self.post.survives_deaths and not self._group.is_closing
-        if may_go_on and culprit is not None and is_certain:
+        if was_unwanted and not self._group.is_closing:  # a serial loop would never have made that call
+            log_failure("warning", evidence.failure, " in a call that was no longer wanted")
+        elif may_go_on and culprit is not None and is_certain:
             self._deaths_without_work[worker.index] = 0
             evidence.failure.item_index = culprit.item_index
             self._charge(culprit, evidence)

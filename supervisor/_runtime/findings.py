@@ -57,8 +57,9 @@ class Findings:
             return False
         if not self.has_failed:
             return not evidence.after_stop
-        outranks_all = all(evidence.standing < each.standing for each in self.evidence)
-        return outranks_all or evidence.standing is blame.Standing.FIRST_HAND
+        standing = evidence.standing(has_peers=True)
+        outranks_all = all(standing < each.standing(has_peers=True) for each in self.evidence)
+        return outranks_all or standing is blame.Standing.FIRST_HAND
 
     def conclude(self, *, stopped: bool) -> None:
         self._final = self._compile("failed" if self.has_failed else "stopped" if stopped else "completed")

@@ -59,10 +59,11 @@ class Stream:
 
     def _iterator(self, make: Callable[[object], Any]) -> Any:
         if self._generator is not None:
-            if (generator := self._generator()) is not None:
+            generator = self._generator()
+            if getattr(generator, "ag_frame" if self._portal is None else "gi_frame", None) is not None:
                 return generator
             if not self._is_complete:
-                raise RuntimeError("this pass ended when the loop over it was left: call stream() for a new one")
+                raise RuntimeError("this pass ended early, by a break or an exception: call stream() for a new one")
         token = object()
         generator = make(token)
         self._generator = weakref.ref(generator)

@@ -88,7 +88,7 @@ class Team:
                 errand=True,
             )
             check = Errand(self.group, spec)
-            await check.ended.wait()
+            await _wait_for_probe(check, task)
             if check.record.ended == "finished":
                 return
             for evidence in check.failures:
@@ -124,6 +124,17 @@ class Team:
             raise
         finally:
             await self.group.wait_closed()
+
+
+async def _wait_for_probe(check: Errand, task: Task) -> None:
+    """A probe that is stuck must outlast neither the wait for it nor its task."""
+    waits = [asyncio.create_task(each.ended.wait()) for each in (check, task)]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        check.kill()
+        for wait in waits:
+            wait.cancel()
 
 
 def _free_port() -> int:

@@ -53,6 +53,7 @@ class WorkerProcess(Child):
         self._free: list[int] = []
         self.worker = Worker(self, spec.index, spec.lanes, depth, quota or math.inf)
         self.is_suspended = False
+        self._last_step = 0, 0.0  # of its event loop, and when that was first seen
         self.region = foreman.vault.open_region(self._free.append)
         try:
             super().__init__(group, replace(spec, settings=(self.region, spec.settings)), keeper)
@@ -132,19 +133,23 @@ class WorkerProcess(Child):
         """Stays the same for as long as the lane is in one call and gives no heartbeat."""
         area = self.page.lanes[lane.index]
         done = area.generator_calls_done if self._ledger.generator else area.calls_done
-        return (
-            lane.jobs[0].id,
-            area.words[page.JOB],
-            done,
-            area.words[page.LANE_BEATS],
-            self.page.words[page.BEATS],
-        )
+        steps = self.page.words[page.STEPS]
+        if steps != self._last_step[0]:
+            self._last_step = steps, time.monotonic()
+        # A coroutine that has not had its first turn is queueing, as long as the others get theirs.
+        queueing = None if self.has_begun(lane) else steps
+        beats = area.words[page.LANE_BEATS], self.page.words[page.BEATS]
+        return lane.jobs[0].id, area.words[page.JOB], done, beats, queueing
+
+    def lane_blocking_the_loop(self, seconds: float) -> Lane | None:
+        """The coroutine that has not let the others run for that long, as far as `mark` has seen."""
+        return self.running_lane() if time.monotonic() - self._last_step[1] >= seconds else None
 
     def has_begun(self, lane: Lane) -> bool:
         return not self.page.shared or self.page.lanes[lane.index].words[page.JOB] == lane.jobs[0].id
 
     def running_lane(self) -> Lane | None:
-        """Of several lanes, the one whose code was running at a crash, or is blocking the event loop."""
+        """Of several lanes, the one whose code was running last."""
         if index := self.page.words[page.RUNNING_LANE]:
             return self.worker.lanes[index - 1]
         for lane, area in zip(self.worker.lanes, self.page.lanes, strict=True):
@@ -182,7 +187,7 @@ class WorkerProcess(Child):
         if message[0] == protocol.CALL_FAILED:
             self._data.drain()  # the results before the failed call
             self.output.catch_up()
-            self._foreman.on_call_failed(self, self.worker.lanes[message[1]], self._evidence(*message[3:]))
+            self._foreman.on_call_failed(self, self.worker.lanes[message[1]], self._evidence(*message[2:]))
         elif message[0] == protocol.TOTAL:
             self._foreman.on_total(message[1])
         else:

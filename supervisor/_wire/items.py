@@ -91,7 +91,10 @@ def decode(chunk: Chunk, arena: Arena | None, *, copy: bool = False) -> Iterable
     pieces = map(io.BytesIO(chunk.payload).read, chunk.table)
     if chunk.kind == RAW:
         return pieces
-    return map(bytes.decode if chunk.kind == TEXT else pickle.loads, pieces)
+    if chunk.kind == TEXT:
+        return map(bytes.decode, pieces)
+    # Not `map`, which would take a StopIteration from the code that rebuilds an item for the end of the chunk.
+    return (pickle.loads(piece) for piece in pieces)
 
 
 def decode_all(chunks: list[Chunk], arena: Arena | None, *, copy: bool = False) -> Iterable[Any]:

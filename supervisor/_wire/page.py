@@ -14,6 +14,7 @@ from supervisor._wire import linux
 # The page's words, written by the child.
 BEATS = 0
 RUNNING_LANE = 1  # of coroutines: 1 + the lane whose code is running
+STEPS = 2  # of coroutines: how often a lane has been resumed
 
 # A lane's words, written by the worker. The first five describe what it has not sent yet.
 JOB = 0

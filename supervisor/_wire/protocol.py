@@ -20,8 +20,8 @@ BEGIN = 10  # the role's settings, pickled
 # Control socket, from a child.
 READY = 11  # whether its callable is a generator
 RETURNED = 12  # the pickled result
-FAILED = 13  # caught exception, when, whether after a stop request, item index, item
-CALL_FAILED = 14  # lane, job id, then as FAILED
+FAILED = 13  # whether it is still being handled, caught exception, when, whether after a stop request, item index, item
+CALL_FAILED = 14  # lane, then as FAILED
 STOPPING = 15  # the main thread's stack
 TOTAL = 16  # how many items the source has
 BEAT = 17  # a heartbeat, where there is no shared memory to note it in

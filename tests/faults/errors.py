@@ -10,6 +10,10 @@ class TwoArguments(Exception):
         self.code, self.path = code, path
 
 
+def two_arguments(code):
+    return TwoArguments(code, path="/a")
+
+
 class BuiltOnce(Exception):
     def __init__(self, key):
         if key != "first":
@@ -48,6 +52,11 @@ class Locked(Exception):
 class DropsItsLock(Locked):
     def __reduce__(self):
         return DropsItsLock, self.args
+
+
+class StopsIteration:
+    def __reduce__(self):
+        return next, (iter(()),)
 
 
 class CannotBeLoaded:

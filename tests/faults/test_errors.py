@@ -272,6 +272,29 @@ async def test_what_cannot_be_pickled_or_unpickled(source, call, process, words)
     assert words in failed.text
 
 
+@pytest.mark.parametrize("then", [[], [Stage(jobs.same)], [Stage(len, batch=8)]])
+async def test_a_stop_iteration_while_unpickling_does_not_end_a_chunk(then):
+    first = Stage(lambda n: errors.StopsIteration() if n == 500 else ())
+    assert "StopIteration" in (await run_failing(RuntimeError, range(999), first, *then)).text
+
+
+async def test_an_exception_can_be_a_result():
+    assert [each.code for each in await run(range(3), Stage(errors.two_arguments))] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("blocks_the_loop", [False, True])
+async def test_a_timeout_among_coroutines_names_the_one_that_hangs(blocks_the_loop):
+    async def stage(item):
+        if item == 2:
+            jobs.sleep_forever() if blocks_the_loop else await asyncio.sleep(jobs.FOREVER)
+        for _ in range(5):
+            time.sleep(0.005)
+            await asyncio.sleep(0)
+
+    failed = await run_failing(ProcessFailed, range(999), Stage(stage, concurrency=3, timeout=1))
+    assert (failed.cause.kind, failed.cause.item_index) == ("timeout", 2)
+
+
 async def test_an_item_above_the_limit_is_refused():
     def huge(_):
         return np.zeros(items.MAX_ITEM_BYTES + 1, dtype=np.uint8)  # never touched, so it takes no memory

@@ -142,6 +142,75 @@ async def test_a_sibling_that_swallows_shutdown_takes_no_more_work(tmp_path):
     assert "killed" not in endings(failed.report)
 
 
+@pytest.mark.parametrize("style", ["function", "generator", "coroutine", "source"])
+async def test_a_sigterm_from_outside_is_a_failure_even_if_shutdown_is_swallowed(style):
+    def function(item):
+        with contextlib.suppress(Shutdown):
+            if item == 500:
+                os.kill(os.getpid(), signal.SIGTERM)
+                jobs.sleep_forever()
+            return item
+        return -1
+
+    def generator(item):
+        yield from filter((-1).__ne__, [function(item)])
+
+    async def coroutine(item):
+        with contextlib.suppress(asyncio.CancelledError):
+            if item == 500:
+                os.kill(os.getpid(), signal.SIGTERM)
+                await asyncio.sleep(jobs.FOREVER)
+            return item
+        return -1
+
+    source = (lambda: itertools.takewhile((-1).__ne__, map(function, range(999)))) if style == "source" else range(999)
+    call = {"function": function, "generator": generator, "coroutine": coroutine}.get(style, jobs.same)
+    failed = await run_failing(ProcessFailed, source, Stage(call), drain=30)
+    assert (failed.cause.signal, failed.results) == ("SIGTERM", list(range(500)))
+
+
+async def test_a_stages_reset_connection_outranks_what_a_sibling_was_handling(tmp_path):
+    def stage(item):
+        try:
+            if item:
+                raise KeyError("a miss in a cache")
+        except KeyError:
+            (tmp_path / "handling").touch()
+            jobs.sleep_forever()
+        jobs.wait_for(tmp_path / "handling")
+        raise ConnectionResetError
+
+    failed = await run_failing(ConnectionResetError, range(2), Stage(stage, workers=2), dispatch="round_robin")
+    assert not failed.cause.consequence
+
+
+@pytest.mark.parametrize("fault", ["segfault", "sleep"])
+async def test_a_call_that_break_has_left_behind_cannot_fail_the_next_pass(tmp_path, fault):
+    def stage(item):
+        if item == "left behind":
+            (tmp_path / "begun").touch()
+            jobs.wait_for(tmp_path / "broken out")
+            jobs.FAULTS[fault]()
+        return item
+
+    async with Pipeline(Stage(stage, timeout=2)) as pipeline:
+        async for _ in pipeline.stream(["first", "left behind"]):
+            await until((tmp_path / "begun").exists)
+            break
+        await asyncio.sleep(0)
+        (tmp_path / "broken out").touch()
+        assert await collect(pipeline, [1, 2]) == [1, 2]
+
+
+async def test_a_stream_whose_wait_was_cancelled_does_not_look_complete():
+    async with Pipeline(Stage(jobs.fail_at, kwargs={"at": 0, "fault": "sleep"})) as pipeline:
+        stream = pipeline.stream(range(3))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(stream), 0.01)
+        with pytest.raises(RuntimeError, match="ended early"):
+            await anext(stream)
+
+
 async def test_an_error_that_a_sibling_was_handling_is_listed_behind_the_cause(tmp_path):
     def handling(entered):
         try:
