@@ -13,28 +13,33 @@ from supervisor._wire import linux, protocol
 from supervisor._wire.tracebacks import format_stack
 
 
+_answers: int | None = None
+
+
 def answer_requests() -> None:
     """The answers go to a nameless file, which the supervisor reads and empties through /proc."""
-    try:
-        fd = linux.memfd_create(protocol.STACKS_FILE)
-    except OSError:
-        return
-    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+    global _answers
+    with suppress(OSError):
+        _answers = linux.memfd_create(protocol.STACKS_FILE)
+        fcntl.fcntl(_answers, fcntl.F_SETFL, os.O_APPEND)
+        signal.signal(protocol.TELL_STACKS, _answer)
+        signal.siginterrupt(protocol.TELL_STACKS, False)
+        faulthandler.register(protocol.DUMP_STACKS, _answers)
+        os.register_at_fork(after_in_child=_disown)
 
-    def answer(_: int, interrupted: FrameType | None) -> None:
+
+def _answer(_: int, interrupted: FrameType | None) -> None:
+    if _answers is not None:
         with suppress(OSError):
-            if is_asked():
-                os.write(fd, _describe_threads(interrupted).encode(errors="backslashreplace"))
+            os.write(_answers, _describe_threads(interrupted).encode(errors="backslashreplace"))
 
-    def is_asked() -> bool:
-        # Not in a fork, which may have given the descriptor's number to another file.
-        return os.getpid() == pid and protocol.STACKS_FILE in os.readlink(f"/proc/self/fd/{fd}")
 
-    pid = os.getpid()
-    signal.signal(protocol.TELL_STACKS, answer)
-    signal.siginterrupt(protocol.TELL_STACKS, False)
-    faulthandler.register(protocol.DUMP_STACKS, fd)
-    os.register_at_fork(after_in_child=lambda: faulthandler.unregister(protocol.DUMP_STACKS))
+def _disown() -> None:
+    global _answers
+    if _answers is not None:
+        faulthandler.unregister(protocol.DUMP_STACKS)
+        os.close(_answers)
+        _answers = None
 
 
 def _describe_threads(interrupted: FrameType | None) -> str:

@@ -15,6 +15,8 @@ _LOOKS = {protocol.TELL_STACKS: 25, protocol.DUMP_STACKS: 100}
 
 async def stacks_of(child: Child) -> str:
     """The stacks, or in brackets why there are none."""
+    if child.spec.role == "preloader":
+        return "(it only forks workers)"
     if (file := _answer_file(child.record.pid)) is None:
         return "(a command, whose stacks cannot be read)" if child.spec.role == "command" else "(it cannot be asked)"
     with suppress(OSError):  # it has ended

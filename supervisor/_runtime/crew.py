@@ -103,7 +103,8 @@ class Crew:
         for index in range(len(self.post.names)):
             if self._group.is_stopping:
                 return
-            self._hire(index)
+            if index not in self.processes:
+                self._hire(index)
             if index % _STARTS_AT_ONCE == _STARTS_AT_ONCE - 1:
                 await self.processes[index].started.wait()
 
@@ -121,6 +122,11 @@ class Crew:
         self.stop_watching()
         self.post, self._has_started = post, False
         self._set_watchdogs()
+        if post.preload:
+            self.preload()
+        elif self._preloader is not None:
+            self._preloader.retire()
+            self._preloader = None
         self._generations += [0] * len(added)
         self._deaths_without_work += [0] * len(added)
         for process in list(self.processes.values()):
