@@ -52,7 +52,7 @@ class Store:
             if report.outcome == "failed":
                 text = replace(report, skipped=report.skipped[:_MAX_SKIPPED_IN_REPORT]).to_json()
                 db.execute("UPDATE runs SET report = NULL WHERE report IS NOT NULL")
-            if report.outcome != "stopped":
+            if report.outcome == "completed" or culprit is not None:
                 db.execute("DELETE FROM kept_calls WHERE verdict = 'failed'")
             if culprit is not None:
                 self._keep("failed", culprit)

@@ -7,9 +7,11 @@ import time
 from contextlib import suppress
 
 from supervisor._core.text import printable, shorten
+from supervisor._runtime.log import log
 
 _PRIORITIES = {"critical": 2, "error": 3, "warning": 4, "info": 6, "debug": 7}
 _STATUS_CHARACTERS = 400
+_JOURNAL_LINE_BYTES = 48000  # journald would cut a longer one, and look for a mark in the rest
 _RETRY_SECONDS = 0.05
 
 
@@ -63,8 +65,9 @@ class Notifier:
             except BlockingIOError:  # systemd is busy, and must still hear of READY
                 self._loop.call_later(_RETRY_SECONDS, self._flush)
                 return
-            except OSError:
-                pass  # nobody listens
+            except OSError as error:
+                if self._unsent[0].startswith("READY"):  # the others would only say the same, again and again
+                    log("warning", f"cannot tell systemd at {self._address} that we are ready: {error}")
             del self._unsent[0]
 
 
@@ -77,5 +80,6 @@ def stderr_is_journal() -> bool:
 
 def for_journal(level: str, text: str) -> str:
     """Every line is marked, so none of a user's can pass for a mark."""
-    mark = f"<{_PRIORITIES[level]}>"
-    return mark + text.replace("\n", "\n" + mark)
+    most = _JOURNAL_LINE_BYTES if text.isascii() else _JOURNAL_LINE_BYTES // 4
+    pieces = (line[at : at + most] for line in text.split("\n") for at in range(0, len(line), most))
+    return "\n".join(f"<{_PRIORITIES[level]}>{piece}" for piece in pieces)

@@ -70,24 +70,25 @@ def test_a_request_that_is_not_understood_is_refused(daemon):
     os.close(folder)
 
 
-@pytest.mark.parametrize("sink", ['jsonl = "out.jsonl"', "append"])
-def test_reload_brings_fresh_code_and_settings_and_loses_nothing(daemon, sink):
+@pytest.mark.parametrize(("sink", "more"), [('jsonl = "out.jsonl"', ""), ("append", ", preload = true")])
+def test_reload_brings_fresh_code_and_settings_and_loses_nothing(daemon, sink, more):
     def results():
         return daemon.lines_of() or [item for _, item in daemon.lines_of("sunk")]
 
-    daemon.resumable("endless", tagged("old"), "twice", sink=sink)
+    daemon.resumable("endless", tagged("old", 2, more), "twice", sink=sink)
     daemon.start()
     wait_until(results)
     source = titled("dispatching process").pid
     code = daemon.folder / "jobs.py"
     code.write_text(code.read_text().replace("[item, tag]", "[item, tag.upper()]"))
     for tag, workers in (("more", 3), ("fewer", 1)):
-        daemon.resumable("endless", tagged(tag, workers, ", timeout = 60"), "twice", sink=sink)
+        daemon.resumable("endless", tagged(tag, workers, f"{more}, timeout = 60"), "twice", sink=sink)
         reload = daemon.command("reload")
         assert reload.returncode == 0, reload.stderr
-        assert sum(each["stage"] == "tagged" for each in daemon.status()["processes"]) == workers
+        assert sum(each["name"].startswith("worker") for each in daemon.status()["processes"]) == workers + 1
         wait_until(lambda tag=tag: results()[-1][1] == tag.upper())
     assert titled("dispatching process").pid == source
+    assert "did not answer" not in daemon.command("stacks").stdout.partition("worker process 0")[2].split("\n\n")[0]
     daemon.stop()
     numbers = [number for number, _ in results()]
     assert numbers == [at // 2 for at in range(len(numbers))]

@@ -16,6 +16,7 @@ from supervisor._cli.config import load_config
 from supervisor._cli.document import BadConfig
 from supervisor._daemon import store
 from supervisor._daemon.records import Progress
+from supervisor._daemon.systemd import for_journal
 from supervisor._daemon.trail import Trail
 from tests.processes import ROOT, wait_until
 
@@ -49,6 +50,11 @@ def test_a_name_is_free_again_once_its_file_has_gone_but_not_its_folder(tmp_path
         Path(path).write_text(text)
         assert spool.scan(now) == ([], [])
     assert [spool.scan(40), spool.scan(50)] == [([path], []), ([], [])]
+
+
+def test_no_line_for_the_journal_is_without_our_mark():
+    lines = for_journal("warning", "a\n\n<0>b\n" + "x" * 48000 + "<0>c").split("\n")
+    assert [line[:7] for line in lines] == ["<4>a", "<4><0>b", "<4>xxxx", "<4><0>c"]
 
 
 def test_history_is_bounded(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ TEN = list(range(10))
 def test_output_survives_kills_at_random_moments(tmp_path):
     killed = survive(tmp_path, kills=5, seed=1)
     wait_for_orphans()
-    assert killed.total() >= 5
+    assert killed["supervisor"] + killed["sink process"] + killed["worker process"] + killed["dispatching process"] == 5
 
 
 @pytest.mark.parametrize("source", ["ten", "ten_from", "ten_async"])

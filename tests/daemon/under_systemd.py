@@ -11,7 +11,7 @@ import sysconfig
 import textwrap
 from pathlib import Path
 
-from tests.processes import ROOT, wait_until
+from tests.processes import PATIENCE, ROOT, wait_until
 
 HOME = Path("/run/worker-supervisor")
 UNIT = "supervisor@job"
@@ -25,7 +25,7 @@ STEADY = """
 
 
 def run(*command, check=True):
-    return subprocess.run(command, check=check, stdout=subprocess.PIPE, text=True)
+    return subprocess.run(command, check=check, stdout=subprocess.PIPE, text=True, timeout=PATIENCE)
 
 
 def systemctl(*arguments, check=True):
@@ -37,7 +37,7 @@ def show(key):
 
 
 def journal():
-    lines = run("journalctl", "--user-unit", UNIT, "--output=json", "--all").stdout.splitlines()
+    lines = run("journalctl", "--identifier", UNIT, "--output=json", "--all").stdout.splitlines()
     return [(int(entry["PRIORITY"]), entry["MESSAGE"]) for entry in map(json.loads, lines)]
 
 
@@ -89,11 +89,11 @@ def units_are_valid_and_hardened():
 def start_blocks_until_ready():
     install()
     write('source = { call = "jobs:silence" }\nstage = [{ call = "jobs:SlowToStart" }]')
-    with subprocess.Popen(["systemctl", "--user", "start", UNIT]) as starting:
-        wait_until(lambda: any("waiting" in message for _, message in journal()))
-        assert (starting.poll(), show("ActiveState")) == (None, "activating")
-        (HOME / "etc/go").touch()
-    assert (starting.returncode, show("ActiveState")) == (0, "active")
+    starting = subprocess.Popen(["systemctl", "--user", "start", UNIT])
+    wait_until(lambda: any("waiting" in message for _, message in journal()))
+    assert (starting.poll(), show("ActiveState")) == (None, "activating")
+    (HOME / "etc/go").touch()
+    assert (starting.wait(PATIENCE), show("ActiveState")) == (0, "active")
     assert Path(f"/proc/{show('MainPID')}").stat().st_uid != 0
 
 
