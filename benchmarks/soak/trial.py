@@ -76,7 +76,7 @@ def _inject(plan, host, folder):
     """Gives the victim, if there is one: a pid, or the name of one that forks the others."""
     if plan.fault in IN_A_STAGE:
         return None
-    has_begun = lambda: (plan.host == "cli" or (folder / "begun").exists()) and host.children()  # noqa: E731
+    has_begun = lambda: (folder / ("state" if plan.host == "cli" else "begun")).exists() and host.children()  # noqa: E731
     expect(_wait_until(has_begun, PATIENCE), "hang at the start")
     time.sleep(plan.delay)
     victim = None

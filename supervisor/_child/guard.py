@@ -12,7 +12,7 @@ from supervisor._child.sweep import sweep
 from supervisor._wire import linux
 
 
-def main() -> None:
+def main(imports: tuple[str, ...]) -> None:
     """Entered with every signal blocked: one sent to a whole service or terminal is not meant for these two."""
     lifeline, host = map(int, sys.argv[1:3])
     gc.disable()  # imports make no garbage worth the time, and holes in pages that children would then fill
@@ -20,7 +20,7 @@ def main() -> None:
     linux.adopt_orphans()
     keeper_pid = os.fork()
     if keeper_pid == 0:
-        _keep(lifeline, host)
+        _keep(lifeline, host, imports)
         return
     os.close(lifeline)
     os.close(host)
@@ -30,11 +30,13 @@ def main() -> None:
     os._exit(status if status >= 0 else 128 - status)
 
 
-def _keep(lifeline: int, host: int) -> None:
+def _keep(lifeline: int, host: int, imports: tuple[str, ...]) -> None:
     """Be the keeper. Returns only in a child, when that is done."""
     from supervisor._child import bootstrap
     from supervisor._child.keeper import Keeper
 
+    for name in imports:
+        __import__(name)
     os.setsid()
     linux.adopt_orphans()
     setproctitle("supervisor: keeper")

@@ -5,10 +5,18 @@ import os
 import select
 import stat
 import time
+from collections.abc import Callable
 
 CLOSED_PIPE = -1
 
 _LOCK_PATIENCE = 10.0
+
+
+def load_encoder() -> Callable[[object], bytes]:
+    """Only the last stage's workers need msgspec."""
+    from supervisor._child.jsonl import encode
+
+    return encode
 
 
 class Writer:

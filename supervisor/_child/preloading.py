@@ -19,7 +19,6 @@ def run(process: Process, settings: bytes, become_child: Callable[[dict[str, Any
     """Returns only in a worker, when that is done."""
     assignment = pickle.loads(settings)
     resolve(assignment.call)
-    resolve(assignment.encoder)
     if assignment.preloaded is not None:
         pickle.loads(assignment.preloaded)
     flush_output()  # or every worker would write it again

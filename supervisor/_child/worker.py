@@ -3,33 +3,19 @@
 import pickle
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from supervisor._child import callables
 from supervisor._child.callables import run_blocking
 from supervisor._child.context import Process, this_lane
 from supervisor._child.dispatcher import SourceLane
-from supervisor._child.journal import Encoder
 from supervisor._child.lane import Lane, Mailbox, Work
 from supervisor._child.link import Link
 from supervisor._child.mailboxes import OnlyMailbox, serve_as_tasks, serve_in_threads
 from supervisor._child.stopping import stopper
 from supervisor._wire import protocol
+from supervisor._wire.assignment import Assignment
 from supervisor._wire.named import resolve
-
-
-class Assignment(NamedTuple):
-    """What all the workers of one stage are told."""
-
-    call: Any  # for the dispatching process: something to import as a check, or None
-    kwargs: dict[str, Any]
-    is_source: bool = False
-    concurrency: int = 1
-    batch: int | None = None
-    copies_items: bool = False
-    encoder: Encoder | None = None  # in place of pickle
-    discards_results: bool = False
-    preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
 
 
 def run(process: Process, settings: tuple[int, bytes]) -> None:
@@ -38,7 +24,7 @@ def run(process: Process, settings: tuple[int, bytes]) -> None:
     call = resolve(assignment.call)
     link = Link(process.fds["data"], process.fds.get("arena"), region_base)
     if assignment.is_source:
-        lane = SourceLane(process, link, resolve(assignment.encoder))
+        lane = SourceLane(process, link, assignment.encoder() if assignment.encoder else None)
         process.control.send(protocol.READY, True)
         run_blocking(lane.serve())
     elif callables.is_async(call):
@@ -55,7 +41,7 @@ async def _work(process: Process, link: Link, assignment: Assignment, call: Any,
             call = instance = call(**assignment.kwargs)
         elif assignment.kwargs:
             call = partial(call, **assignment.kwargs)
-        encoder = _discard if assignment.discards_results else resolve(assignment.encoder)
+        encoder = _discard if assignment.discards_results else assignment.encoder() if assignment.encoder else None
         work = Work(call, is_async, is_generator, assignment.batch, assignment.copies_items, encoder)
         process.control.send(protocol.READY, is_generator)
         await _serve(process, link, work, assignment.concurrency)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from supervisor._cli import operator_commands
-from supervisor._daemon.process import end
+from supervisor._daemon.process import before_the_end, end
 
 _state_dir = click.option(
     "--state-dir",
@@ -45,6 +45,7 @@ def run(file: str, report: str | None, log_format: str, fresh: bool, only_skippe
     """
     if fresh and only_skipped:
         raise click.UsageError("--fresh would forget the items that --only-skipped is to redo; give one of them")
+    _start_the_keeper_early()
     _import_structlog_alone()
     from supervisor._cli.request import Request
     from supervisor._cli.run import run_file
@@ -135,6 +136,14 @@ def _complete(command: Callable[..., Awaitable[int]], file: str, *, as_json: boo
     gc.enable()
     # The loop is never closed: that would take our signal handlers away just before the end.
     end(uvloop.new_event_loop().run_until_complete(carry_out(command, file, as_json=as_json)))
+
+
+def _start_the_keeper_early() -> None:
+    """It boots on another core while this process makes its imports."""
+    from supervisor._runtime import guard
+
+    before_the_end.append(guard.dismiss_spare)
+    guard.start_spare("inspect", "supervisor._child.jsonl")
 
 
 def _import_structlog_alone() -> None:

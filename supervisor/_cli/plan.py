@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from supervisor._child import jsonl, resuming, sources, watching
-from supervisor._child.jsonl_writer import Writer
+from supervisor._child import resuming, sources, watching
+from supervisor._child.jsonl_writer import Writer, load_encoder
 from supervisor._child.reading import Bookmark, Reading
 from supervisor._child.sources import STANDARD_STREAM
 from supervisor._cli.config import CallSource, Config, JsonlSink, PathSource
@@ -26,7 +26,7 @@ def plan(config: Config, *, keep_output: int | None = 0, notes: int | None = Non
         target = 1 if config.sink.path == STANDARD_STREAM else config.sink.path
         kwargs = {"target": target, "keep": keep_output}
         writer = Stage(Writer, kwargs=kwargs, name="sink", batch=_LINES_PER_WRITE, batch_wait=0)
-        ends = replace(ends, sink=writer, sink_fds={"stdout": 1} if target == 1 else {}, encoder=jsonl.encode)
+        ends = replace(ends, sink=writer, sink_fds={"stdout": 1} if target == 1 else {}, encoder=load_encoder)
     else:
         ends = replace(ends, sink=config.sink)
     try:

@@ -24,7 +24,7 @@ async def run_config(config: Config, console: Console, report_path: Path | None,
 async def _serve(config: Config, console: Console, request: Request) -> int:
     check_paths(config, request.report_path, needs_input=not request.only_skipped)
     async with Foreground(config) as foreground:
-        # Only now, so that the engine is imported while the keeper starts on another core.
+        # Only now, so that a mistake in the file is told without waiting for the engine's imports.
         from supervisor._cli.daemon import Daemon
 
         return await Daemon(config, foreground, console, request).serve()

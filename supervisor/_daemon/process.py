@@ -3,11 +3,14 @@
 import os
 import resource
 import signal
+from collections.abc import Callable
 from typing import NoReturn
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _ENOUGH_DESCRIPTORS = 65536
+
+before_the_end: list[Callable[[], None]] = []
 
 
 def settle_in() -> None:
@@ -41,6 +44,8 @@ def reap_strangers(own_child: int) -> None:
 
 def end(status: int) -> NoReturn:
     """A negative status is a signal to die of, which is how a shell's loop or systemd knows it was obeyed."""
+    for callback in before_the_end:
+        callback()
     if status < 0:
         signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)

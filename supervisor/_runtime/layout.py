@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from supervisor._child.worker import Assignment
 from supervisor._core.ledger import Policy
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._runtime.crew import Post
 from supervisor._runtime.machine import usable_cpus
+from supervisor._wire.assignment import Assignment
 from supervisor._wire.definitions import ship
 
 _ROUND_ROBIN_DEPTH = 16  # its jobs are single calls, so a worker needs more of them at hand
@@ -23,9 +23,9 @@ class Ends:
     source_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdin": 0}
     sink: Stage | None = None
     sink_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdout": 1}
-    # Turns each last result into bytes, where it is made. The sink then gets those, and its own results are
+    # Gives what turns each last result into bytes, where it is made. The sink then gets those, and its own results are
     # passed on. Without it they are discarded, and only empty bytes come out.
-    encoder: Callable[[Any], bytes] | None = None
+    encoder: Callable[[], Callable[[Any], bytes]] | None = None
 
 
 @dataclass(frozen=True)

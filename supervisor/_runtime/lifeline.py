@@ -1,28 +1,17 @@
-"""Starting the guard and the keeper, talking to the keeper, and seeing both of them out."""
+"""Listening to the keeper, and seeing it and the guard out."""
 
 import os
 import signal
-import subprocess
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from supervisor._child.sweep import SWEEP_SECONDS
 from supervisor._runtime.channel import Channel
-from supervisor._runtime.descriptors import Descriptors
+from supervisor._runtime.guard import take_guard
 from supervisor._runtime.keeper_line import KeeperLine
 from supervisor._runtime.output import Output
 from supervisor._runtime.reactor import Reactor, Timer
 from supervisor._wire import linux
 from supervisor._wire.frames import Message
-
-# Our package is found where the host found it. The host's path comes last, behind the standard library.
-_BOOT = (
-    "import sys; sys.path.insert(0, sys.argv[3]); import supervisor; del sys.path[0]; sys.path += sys.argv[4:]; "
-    "from supervisor._child.guard import main; main()"
-)
-_PACKAGE_PARENT = str(Path(__file__).parents[2])
-_SIGNALS_FOR_THE_HOST = signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 
 
 class Lifeline:
@@ -40,15 +29,12 @@ class Lifeline:
         self._on_gone = on_gone
         self._closing = self._gone = self._guard_was_lost = False
         self._deadline = Timer(reactor, self._give_up)
-        with Descriptors("the keeper") as fds:
-            lifeline, output = fds.socket("lifeline"), fds.pipe("output")
-            fds.give("host", linux.pidfd_open(os.getpid()))
-            self._guard = _start_guard(**fds.theirs)
-            fds.close_theirs()
+        guard = take_guard()
+        self._guard = guard.process
         self._guard_pidfd: int | None = linux.pidfd_open(self._guard.pid)
-        self._channel = Channel(reactor, lifeline, on_message, self._check)
+        self._channel = Channel(reactor, guard.lifeline, on_message, self._check)
         self.keeper = KeeperLine(self._channel)
-        self.output = Output(reactor, "keeper", {"stderr": output})
+        self.output = Output(reactor, "keeper", {"stderr": guard.output})
         reactor.when_readable(self._guard_pidfd, self._on_guard_exit)
         self._until_heard = Timer(reactor, self._wake_until_heard)
         self._until_heard.set(1)
@@ -123,22 +109,3 @@ class Lifeline:
             # The guard passes on the keeper's fate as a shell would, so a signal here was the guard's own.
             self._on_lost("guard" if status < 0 else "keeper", 128 - status if status > 128 else status)
         self._on_gone()
-
-
-def _start_guard(lifeline: int, output: int, host: int) -> "subprocess.Popen[bytes]":
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    path = [entry for entry in sys.path if isinstance(entry, str) and entry]
-    # The mask is inherited, so that no signal can end the guard before it has started.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS_FOR_THE_HOST)
-    try:
-        # Popen uses vfork: unlike the event loops' own spawning, it runs none of the host's at-fork hooks.
-        return subprocess.Popen(
-            [sys.executable, *flags, "-P", "-c", _BOOT, str(lifeline), str(host), _PACKAGE_PARENT, *path],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=(lifeline, host),
-            start_new_session=True,
-        )
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any
 
 from supervisor._child.calls import Caller
-from supervisor._child.worker import Assignment
 from supervisor._core.backlog import Backlog
 from supervisor._core.blame import headline
 from supervisor._core.ledger import Ledger, Policy
@@ -30,6 +29,7 @@ from supervisor._runtime.portal import Portal
 from supervisor._runtime.reactor import wait_through_cancellation
 from supervisor._runtime.vault import Vault
 from supervisor._wire import definitions
+from supervisor._wire.assignment import Assignment
 
 SHUT_DOWN = "cannot schedule new futures after shutdown"
 
