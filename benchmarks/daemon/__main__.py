@@ -4,6 +4,7 @@ python -m benchmarks.daemon [wakeups] [memory] [resume] [--scale 0.1]
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -99,6 +100,7 @@ def resume(root: Path, scale: float) -> None:
     }
     for name, source in sources.items():
         wall: dict[str, list[float]] = {"false": [], "true": []}
+        cpu: dict[str, list[float]] = {"false": [], "true": []}
         for turn in range(ROUNDS):
             for switch in sorted(wall, reverse=bool(turn % 2)):
                 folder = Folder(
@@ -110,14 +112,17 @@ def resume(root: Path, scale: float) -> None:
                     sink = {{ jsonl = "out.jsonl" }}
                     """,
                 )
-                began = time.monotonic()
+                before = os.times()
                 folder.run("--fresh")
-                wall[switch].append(time.monotonic() - began)
+                spent = os.times_result(after - earlier for after, earlier in zip(os.times(), before, strict=True))
+                wall[switch].append(spent.elapsed)
+                cpu[switch].append(spent.children_user + spent.children_system)
                 (folder.path / "out.jsonl").unlink()  # or the next run would pay for freeing it
         plain, resumable = (statistics.median(wall[switch]) for switch in ("false", "true"))
+        more_cpu = statistics.median(cpu["true"]) / statistics.median(cpu["false"]) - 1
         print(
             f"resume: {resumable / plain - 1:+.1%} on {items:,} records from a {name} source "
-            f"(medians of {ROUNDS}: {plain:.2f} s without, {resumable:.2f} s with; target: under 5%)"
+            f"(medians of {ROUNDS}: {plain:.2f} s without, {resumable:.2f} s with; CPU time {more_cpu:+.1%}; target: under 5%)"
         )
 
 

@@ -20,7 +20,7 @@ import psutil
 from benchmarks.daemon.daemon_jobs import record
 from benchmarks.daemon.folder import Folder
 
-# With `skip`, a killed worker's item would be skipped. So the victims' stages stop, and only lines are skipped.
+# Only the source skips: a stage that did would drop the item of a worker that is killed.
 TOML = """
     resume = true
     [source]
@@ -42,12 +42,13 @@ TOML = """
 """
 VICTIMS = ("supervisor", "sink process", "worker process", "dispatching process")
 RECORDS_PER_KILL = 1500
+SPARE_KILLS = 20  # so that the input outlasts the kills, however slowly they come
 
 
 def survive(root: Path, kills: int, seed: int) -> Counter:
     """Raises AssertionError if anything is lost, repeated or refused. Returns who was killed how often."""
     chance = random.Random(seed)
-    lines = [record(n) if n % 997 != 500 else "{malformed" for n in range(RECORDS_PER_KILL * kills)]
+    lines = [record(n) if n % 997 != 500 else "{malformed" for n in range(RECORDS_PER_KILL * (kills + SPARE_KILLS))]
     (root / "input.jsonl").write_text("".join(f"{line}\n" + "\n" * (n % 89 == 0) for n, line in enumerate(lines)))
     calm, stormy = Folder(root / "calm", TOML), Folder(root / "stormy", TOML)
     calm.run()

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from supervisor._core.restart import RestartPolicy, pause_after, still_counted
-from tests.processes import PATIENCE
+from tests.processes import PATIENCE, wait_until
 
 
 def test_the_pause_doubles_until_the_budget_is_spent():
@@ -90,7 +90,7 @@ def test_history_and_report(daemon):
     daemon.resumable("silence", top="")
     daemon.start()
     daemon.wait_for_status(state="running")
-    assert history()[-1]["outcome"] == "running"
+    wait_until(lambda: history()[-1]["outcome"] == "running")
     daemon.kill()
     failed, completed, lost = history()
     assert (failed["name"], failed["errors"]) == ("'-job", "'=Formula: x;'=1+1")

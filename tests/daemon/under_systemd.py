@@ -133,7 +133,7 @@ def traceback_is_in_the_journal_and_the_report():
 
 
 def frozen_supervisor_trips_the_watchdog():
-    install("WatchdogSec=3s", "Restart=no", "LimitCORE=0")
+    install("WatchdogSec=4s", "Restart=no", "LimitCORE=0")
     write('source = { call = "jobs:silence" }')
     systemctl("start", UNIT)
     fed = {show("WatchdogTimestampMonotonic")}
