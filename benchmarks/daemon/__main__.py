@@ -122,7 +122,8 @@ def resume(root: Path, scale: float) -> None:
         more_cpu = statistics.median(cpu["true"]) / statistics.median(cpu["false"]) - 1
         print(
             f"resume: {resumable / plain - 1:+.1%} on {items:,} records from a {name} source "
-            f"(medians of {ROUNDS}: {plain:.2f} s without, {resumable:.2f} s with; CPU time {more_cpu:+.1%}; target: under 5%)"
+            f"(medians of {ROUNDS}: {plain:.2f} s without, {resumable:.2f} s with; "
+            f"CPU time {more_cpu:+.1%}; target: under 5%)"
         )
 
 

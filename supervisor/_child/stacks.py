@@ -12,7 +12,6 @@ from types import FrameType
 from supervisor._wire import linux, protocol
 from supervisor._wire.tracebacks import format_stack
 
-
 _answers: int | None = None
 
 
