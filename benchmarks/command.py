@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness import interleave, ratio, show
 from benchmarks.workloads import items_of
 
-RECORDS = 1_000_000
+RECORDS = 500_000
 FILE = """
 [source]
 lines = "in.jsonl"

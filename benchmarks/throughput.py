@@ -8,8 +8,8 @@ from benchmarks.contenders import CONTENDERS, OURS, WORKERS
 from benchmarks.harness import interleave, probe, ratio, show
 from benchmarks.workloads import WORKLOADS
 
-SECONDS = 1.5
-TUNING_SECONDS = 0.5
+SECONDS = 1.0
+TUNING_SECONDS = 0.4
 
 
 def rate(contender, workload, chunk, seconds):

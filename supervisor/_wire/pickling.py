@@ -1,4 +1,8 @@
-"""Pickling for what plain `pickle` gets wrong or does slowly: exceptions, tensors, local definitions."""
+"""Pickling for what plain `pickle` gets wrong or does slowly: exceptions, tensors, local definitions.
+
+Skipped items are stored as these pickles. So the functions that they name, here and in `definitions`, must keep
+their names and arguments in every release.
+"""
 
 import io
 import pickle
