@@ -22,10 +22,10 @@ def load_encoder() -> Callable[[object], bytes]:
 class Writer:
     """Writes encoded lines to `target`, a path or an open descriptor.
 
-    Of the file at a path, the first `keep` bytes stay; with None, all of them.
+    Of the file at a path, the first `keep` bytes stay.
     """
 
-    def __init__(self, target: str | int, keep: int | None = 0) -> None:
+    def __init__(self, target: str | int, keep: int = 0) -> None:
         self._size = 0
         if isinstance(target, int):
             self._descriptor = target
@@ -34,8 +34,7 @@ class Writer:
         self._descriptor = os.open(target, os.O_WRONLY | os.O_CREAT, 0o666)
         if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
             _wait_to_be_alone(self._descriptor, target)
-            if keep is not None:
-                os.ftruncate(self._descriptor, keep)
+            os.ftruncate(self._descriptor, keep)
             self._size = os.lseek(self._descriptor, 0, os.SEEK_END)
 
     def __call__(self, lines: list[bytes]) -> int:

@@ -31,8 +31,9 @@ def check_paths(config: Config, report: Path | None = None, *, needs_input: bool
             precious["the source"] = config.folder / path
             if needs_input:
                 _check_readable(f"source: {key}", config.folder / path)
-                if config.resume and not (config.folder / path).is_file():
-                    raise BadConfig(f"resume: {path} is not a regular file, so it cannot be read again")
+                if (config.resume or config.restart.max) and not (config.folder / path).is_file():
+                    key = "resume" if config.resume else "restart"
+                    raise BadConfig(f"{key}: {path} is not a regular file, so it cannot be read again")
 
     for number, process in enumerate(config.processes, 1):
         for key, words in (("command", process.command), ("ready", process.ready)):

@@ -18,7 +18,7 @@ from supervisor._runtime.layout import Ends, Layout, lay_out
 _LINES_PER_WRITE = 4096  # at most: no line waits for company
 
 
-def plan(config: Config, *, keep_output: int | None = 0, notes: int | None = None) -> Layout:
+def plan(config: Config, *, keep_output: int = 0, notes: int | None = None) -> Layout:
     """The processes. `keep_output` is how much of a `jsonl` sink's file stays, and `notes` is for the source."""
     fds = ({"stdin": 0} if config.reads_stdin else {}) | ({} if notes is None else {"notes": notes})
     ends = Ends(source_check=config.source.call if isinstance(config.source, CallSource) else None, source_fds=fds)

@@ -1,5 +1,8 @@
 """`supervisor run --only-skipped`: each kept item joins the pipeline at the stage that skipped it."""
 
+import math
+from dataclasses import replace
+
 from supervisor._cli import resume
 from supervisor._cli.pipeline_run import PipelineRun
 from supervisor._cli.plan import plan
@@ -28,9 +31,12 @@ class RedoRun(PipelineRun):
         self._skipped = skipped or []
         stages = [printable(post.stage or "") for _, post in plan(self.config).stages]
         self._places = {stage: place for place, stage in enumerate(stages, 1)}
-        for _, stage in self._skipped:
-            if stage is not None and stage not in self._places:
-                raise UnusableState(f"items were skipped by the stage {stage!r}; give one stage that name again")
+        skippers = {stage for _, stage in self._skipped if stage is not None}
+        for stage in sorted(skippers - self._places.keys()):
+            advice = f"items were skipped by the stage {stage!r}; give one stage that name again"
+            if skippers.isdisjoint(self._places):
+                raise UnusableState(advice)
+            log("warning", f"{advice} to redo those too")
         return end
 
     async def _work(self, engine: ObservedEngine, books: Bookkeeper, start: Progress | None) -> None:
@@ -40,10 +46,16 @@ class RedoRun(PipelineRun):
         self._announce(f", to redo {counted(len(self._skipped) - lines, 'skipped call')}")
         if lines:
             log("warning", f"{counted(lines, 'malformed line')} cannot be redone: they never became items")
+        for ledger in engine.flow.ledgers:
+            if ledger.policy.max_skipped:  # the items may be those of many runs, each within its budget
+                ledger.policy = replace(ledger.policy, max_skipped=math.inf)
         for stage, place in self._places.items():
             ids = [number for number, skipped_by in self._skipped if skipped_by == stage]
-            while ids and not self._group.stop_is_expected:
+            while ids:
                 calls = await self._fetch(ids[:_CALLS_PER_ROUND])
+                if self._group.stop_is_expected:
+                    self._group.is_incomplete = True
+                    return
                 if not calls or not await self._redo(engine, books, engine.crews[place], calls, start):
                     return
                 del ids[: len(calls)]

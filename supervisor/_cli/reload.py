@@ -39,15 +39,16 @@ async def reload(run: ProcessRun, group: Group) -> int:
     if not isinstance(run, PipelineRun) or run.engine is None:
         run.config, group.grace = config, config.grace
         return 0
-    engine, layout = run.engine, plan(config, keep_output=None)
+    engine, layout = run.engine, plan(config)
     generators = await _try_code(config, group)
     _refuse_if_any(_workers_that_cannot_change(engine, layout, config, generators))
     run.config, group.grace = config, config.grace
 
-    crews = engine.crews[1:]
+    # The jsonl sink has no code of the user's, and a reader of its pipe would take its end for the end of the results.
+    crews = engine.crews[1:-1] if isinstance(config.sink, JsonlSink) else engine.crews[1:]
     old = [process for crew in crews for process in crew.processes.values()]
     try:
-        engine.renew(layout)
+        engine.renew(layout, crews)
     except OSError as error:
         run.fail(error)
     for process in old:

@@ -59,6 +59,8 @@ def find_end(store: "Store", output: Path | None) -> Progress:
         stored = Progress(sink_size=_size_of(output))
         store.apply(Update(0, 0, stored), output)
     elif stored.identity is not None:
+        if stored.identity.endswith("file") != (output is not None):
+            raise UnusableState(f"the items in {store.path} were skipped with another kind of sink; change it back")
         store.go_back_to(stored.position)
     return stored
 

@@ -29,16 +29,17 @@ class ObservedEngine(Engine):
             self.on_failed_call(crew.post.stage, verdict, call, evidence.failure)
         super().on_verdict(crew, verdict, call, evidence)
 
-    def renew(self, layout: Layout) -> None:
-        """Replace every worker and the sink, each when it has finished the jobs that it holds."""
+    def renew(self, layout: Layout, renewed: list[Crew]) -> None:
+        """Replace the processes of these crews, each when it has finished the jobs that it holds."""
         crews = self.crews[1:]
         self.meter = Meter(
             {post.stage or "": crew.ledger for crew, (_, post) in zip(crews, layout.stages, strict=True)}
         )
         self._waits_for_batches = any(policy.batch_wait for policy, _ in layout.stages)
         for crew, (policy, post) in zip(crews, layout.stages, strict=True):
-            crew.ledger.policy = policy
-            crew.renew(post)
+            if crew in renewed:
+                crew.ledger.policy = policy
+                crew.renew(post)
         self.pump()
 
     def begin_midway(self, crew: Crew, chunks: Iterable[Chunk]) -> None:

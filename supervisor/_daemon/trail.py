@@ -31,7 +31,16 @@ class Trail:
         elif note[0] == notes.PATHS:
             self._paths.extend((position, path, True) for position, path in enumerate(note[2], note[1] + 1))
         elif note[0] == notes.VANISHED:
-            self._paths.extend((note[1], path, False) for path in note[2])
+            self._free_names(set(note[2]))
+
+    def _free_names(self, gone: set[str]) -> None:
+        """Each as soon as its own item is committed. Any later, and a new file of that name could pass for done."""
+        pending, self._paths = self._paths, deque()
+        self._paths.extend((0, path, False) for path in gone - {path for _, path, _ in pending})
+        for position, path, is_taken in pending:
+            self._paths.append((position, path, is_taken))
+            if is_taken and path in gone:
+                self._paths.append((position, path, False))
 
     def forget_before(self, position: int) -> None:
         while len(self._blocks) > 1 and self._blocks[1].first_index < position:

@@ -52,3 +52,21 @@ def test_replay_runs_the_failed_item_into_the_debugger(daemon):
     assert (replay.returncode, replay.stdout) == (0, "6\n")
     assert daemon.run() == 0
     assert "there is none to replay" in daemon.command("replay").stderr
+
+
+def test_only_skipped_leaves_the_file_of_another_kind_of_sink_alone(daemon):
+    stage = f'call = "jobs:fail_at_3"{SKIP}'
+    daemon.resumable("ten", stage, sink="append")
+    assert daemon.run() == 0
+    daemon.out.write_text("1\n")
+    daemon.resumable("ten", stage)
+    assert (daemon.run("--only-skipped"), daemon.lines_of()) == (2, [1])
+
+
+def test_only_skipped_is_not_held_to_the_budget_nor_held_up_by_a_stage_that_has_gone(daemon):
+    daemon.resumable("ten", f'call = "jobs:fail_at_3"{SKIP}', "twice", f'call = "jobs:fail_at_6"{SKIP}', top="")
+    assert daemon.run() == 0
+    daemon.resumable("ten", "twice", f'call = "jobs:fail_at_6"{SKIP}, max_skipped = 1', top="")
+    assert daemon.run("--only-skipped") == 0
+    assert [each["item_index"] for each in daemon.report["skipped"]] == [6, 6]
+    assert "skipped by the stage 'fail_at_3'" in daemon.log

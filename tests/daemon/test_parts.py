@@ -18,6 +18,7 @@ from supervisor._daemon import store
 from supervisor._daemon.records import Progress
 from supervisor._daemon.systemd import for_journal
 from supervisor._daemon.trail import Trail
+from supervisor._wire import notes
 from tests.processes import ROOT, wait_until
 
 
@@ -116,3 +117,12 @@ def test_the_spool_example(daemon):
         daemon.kill()
     with closing(sqlite3.connect(daemon.root / "readings.db")) as connection:
         assert connection.execute("SELECT sensor, celsius FROM readings").fetchall() == [("attic", 21.5), ("cellar", 9)]
+
+
+def test_a_name_is_freed_as_soon_as_its_own_item_is_committed():
+    trail = Trail()
+    trail.hear((notes.PATHS, 0, ["a", "b", "c"]))
+    assert trail.take_paths(1) == [("a", True)]
+    trail.hear((notes.VANISHED, 3, ["a", "b"]))
+    assert trail.take_paths(1) == [("a", False)]
+    assert trail.take_paths(2) == [("b", True), ("b", False)]

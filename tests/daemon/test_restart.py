@@ -97,3 +97,10 @@ def test_history_and_report(daemon):
     assert [completed[key] for key in ("outcome", "results", "skipped", "has_error")] == ["completed", "9", "1", "true"]
     assert lost["outcome"] == "lost"
     assert f"was lost: the supervisor (pid {daemon.process.pid})" in daemon.command("report").stdout
+
+
+def test_a_pipe_cannot_be_read_again(daemon):
+    os.mkfifo(daemon.folder / "in")
+    daemon.resumable('lines = "in"', top="restart = { max = 1 }")
+    assert daemon.run() == 2
+    assert "restart: in is not a regular file" in daemon.log
