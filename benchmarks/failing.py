@@ -10,15 +10,10 @@ from functools import partial
 import psutil
 
 from benchmarks.harness import interleave, probe, ratio, show
+from benchmarks.light_work import fail_or_sleep
 
 REPEATS = 15
 CYCLES = 1000
-
-
-def fail_or_sleep(item):
-    """Item 0 raises when the others have long been asleep."""
-    time.sleep(0.1 if item == 0 else 3600)
-    raise ValueError(time.monotonic())
 
 
 def fail_with_supervisor(workers):
