@@ -5,7 +5,6 @@ python -m benchmarks.daemon [wakeups] [memory] [resume] [--scale 0.1]
 
 import argparse
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,10 +15,11 @@ import psutil
 
 from benchmarks.daemon.daemon_jobs import record_lines
 from benchmarks.daemon.folder import Folder
+from benchmarks.harness import ratio
 from supervisor._daemon import control
 
 MIB = 2**20
-ROUNDS = 7
+ROUNDS = 15
 
 
 @contextmanager
@@ -118,12 +118,9 @@ def resume(root: Path, scale: float) -> None:
                 wall[switch].append(spent.elapsed)
                 cpu[switch].append(spent.children_user + spent.children_system)
                 (folder.path / "out.jsonl").unlink()  # or the next run would pay for freeing it
-        plain, resumable = (statistics.median(wall[switch]) for switch in ("false", "true"))
-        more_cpu = statistics.median(cpu["true"]) / statistics.median(cpu["false"]) - 1
         print(
-            f"resume: {resumable / plain - 1:+.1%} on {items:,} records from a {name} source "
-            f"(medians of {ROUNDS}: {plain:.2f} s without, {resumable:.2f} s with; "
-            f"CPU time {more_cpu:+.1%}; target: under 5%)"
+            f"resume on {items:,} records from a {name} source, with / without, {ROUNDS} rounds (target: under 1.05): "
+            f"time {ratio(wall['true'], wall['false'])}, CPU time {ratio(cpu['true'], cpu['false'])}"
         )
 
 
