@@ -36,7 +36,7 @@ def pass_over(items, workers):
 
 
 def measure(options):
-    cases = [(5, 2), (50, 2), (50, 16), (50, 64), (50, 256)]
+    cases = [(2, 2), (20, 2), (20, 64), (20, 256)]
     runs = {f"{m} million items, {w} workers": partial(probe, pass_over, m * 10**6, w) for m, w in cases}
     figures = interleave(runs, options.rounds)
     first = next(iter(figures.values()))
