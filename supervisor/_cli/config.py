@@ -30,6 +30,7 @@ _SPELLINGS: Keys = {
     "name": values.text,
     "on_error": values.text,
     "ordered": values.switch,
+    "ray": values.table,
     "recycle_above": values.size,
     "timeout": values.duration,
 }
