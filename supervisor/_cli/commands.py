@@ -27,6 +27,21 @@ def commands() -> None:
     """Run worker processes that fail together, and say why."""
 
 
+@commands.command(short_help="Write a starter file and a systemd unit.")
+@click.argument("file", default="job.toml")
+@_state_dir
+def init(file: str, state_dir: str | None) -> None:
+    """Write the TOML file FILE (job.toml), its code, and a systemd unit that runs it as you, with this Python.
+
+    Nothing is overwritten. For a FILE that exists, only the unit is written.
+
+    Exit status: 0 done, 1 a file could not be written, 2 bad usage or nothing left to write.
+    """
+    from supervisor._cli import init, plain
+
+    plain.carry_out(partial(init.init, file, state_dir), file)
+
+
 @commands.command(short_help="Run the pipeline and the processes in a TOML file.")
 @click.argument("file")
 @_report

@@ -27,6 +27,10 @@ def carry_out(command: Callable[[], object], file: str) -> NoReturn:
     sys.exit(0)
 
 
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Each cell is one line of text, whatever it held."""
     texts = [["-" if cell is None else printable(" ".join(str(cell).split())) for cell in row] for row in rows]

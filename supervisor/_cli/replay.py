@@ -15,7 +15,7 @@ from supervisor._child.control import Control
 from supervisor._cli.config import Config, JsonlSink, load_config
 from supervisor._cli.document import BadConfig
 from supervisor._cli.past import open_store
-from supervisor._cli.plain import CannotDo
+from supervisor._cli.plain import CannotDo, say
 from supervisor._cli.plan import plan
 from supervisor._cli.summary import gist
 from supervisor._core.options import Stage
@@ -41,7 +41,7 @@ def replay(file: str, folder: Path, *, debug: bool) -> None:
     config, kept = load_config(file), _last_kept(folder)
     stage, is_encoded = _find_stage(config, kept)
     verb = "failed with" if kept.failure.type else "failed:"
-    _say(f"Replaying item {kept.position} through {kept.stage}, which {verb} {gist(kept.failure)}")
+    say(f"Replaying item {kept.position} through {kept.stage}, which {verb} {gist(kept.failure)}")
     _pose_as_worker(config, kept)
     try:
         call = resolve(stage.call)
@@ -54,11 +54,11 @@ def replay(file: str, folder: Path, *, debug: bool) -> None:
     except BadName as error:
         raise BadConfig(str(error)) from None
     except BaseException as error:
-        _say(format_exception(error).rstrip())
+        say(format_exception(error).rstrip())
         if debug and error.__traceback__ is not None:
             _examine(error)
         sys.exit(1)
-    _say("It did not fail this time.")
+    say("It did not fail this time.")
 
 
 def _last_kept(folder: Path) -> KeptCall:
@@ -140,7 +140,3 @@ def _examine(error: BaseException) -> None:
     while first is not None and first.tb_next is not None and is_own(first.tb_frame.f_code.co_filename):
         first = first.tb_next
     pdb.post_mortem(first)
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
