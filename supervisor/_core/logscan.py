@@ -11,7 +11,7 @@ _EXCEPTION_LINE = re.compile(r"([A-Za-z_][\w.]*)(?:: ?(.*))?$")
 _USUAL_NAME = re.compile(r"\.|(Error|Exception|Interrupt|Exit|Iteration)$")
 
 _DUMP_HEADING = "Fatal Python error: "
-_DUMP_LINE = re.compile(r"$|  |(Current thread|Thread|Stack) ")
+_DUMP_LINE = re.compile(r"$|  (?!Binary file )|(Current thread|Thread|Stack) ")  # less 3.14's C stack
 
 # "error" as a word of its own: not in `error_rate`, `error=0.1`, `--on-error` or `src/error.py`.
 _ERROR_LINE = re.compile(

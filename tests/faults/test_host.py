@@ -207,7 +207,8 @@ async def test_blas_threads_are_capped_unless_the_user_chose(monkeypatch, chosen
 
 async def test_children_import_nothing_heavy():
     (modules,) = await run(["list(__import__('sys').modules)"], Stage(eval))
-    assert not {"asyncio", "structlog", "inspect", "dataclasses", "cloudpickle", "subprocess"} & set(modules)
+    assert not {"asyncio", "structlog", "cloudpickle", "subprocess"} & set(modules)
+    assert not {"inspect", "dataclasses"} & set(modules) or sys.version_info >= (3, 14)  # whose `traceback` needs them
 
 
 async def test_output_comes_as_whole_labelled_lines(capfd):
