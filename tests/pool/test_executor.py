@@ -1,6 +1,7 @@
 """What `concurrent.futures` promises of every executor."""
 
 import gc
+import itertools
 import math
 import operator
 import os
@@ -55,6 +56,18 @@ def test_map():
             next(results)
         with pytest.raises(ValueError, match="chunksize must be at least 1"):
             pool.map(abs, [1], chunksize=0)
+
+
+@pytest.mark.parametrize("chunksize", [1, 3])
+def test_a_map_with_a_buffer_reads_its_input_as_its_results_are_read(chunksize):
+    with Pool(2) as pool:
+        numbers = itertools.count()
+        results = pool.map(operator.neg, numbers, chunksize=chunksize, buffersize=2)
+        assert list(itertools.islice(results, 4 * chunksize)) == [-n for n in range(4 * chunksize)]
+        assert next(numbers) == 5 * chunksize
+        assert list(pool.map(abs, range(10), chunksize=chunksize, buffersize=2)) == list(range(10))
+        with pytest.raises(ValueError, match="buffersize must be at least 1"):
+            pool.map(abs, [1], buffersize=0)
 
 
 def test_a_map_that_times_out_cancels_what_has_not_begun(tmp_path):

@@ -2,8 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
+from itertools import islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -79,6 +82,24 @@ def settle(future: AnyFuture, result: object, error: BaseException | None) -> No
             future.set_exception(error)
     except (InvalidStateError, asyncio.InvalidStateError):
         pass  # it has just been cancelled
+
+
+def results_in_order(calls: Iterator[Future[T]], ahead: int | None, timeout: float | None) -> Iterator[T]:
+    """`Executor.map` as it is from Python 3.14 on. Taking a future from `calls` makes its call."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    waiting = deque(islice(calls, ahead))  # now, and not when the first result is asked for
+
+    def results() -> Iterator[T]:
+        try:
+            while waiting:
+                waiting[0].exception(None if deadline is None else deadline - time.monotonic())
+                yield waiting.popleft().result()
+                waiting.extend(islice(calls, 1))
+        finally:
+            while waiting:
+                waiting.pop().cancel()  # the last first, or a worker that is set free would take the next
+
+    return results()
 
 
 def _pass_on_cancellation(future: Future[Any]) -> None:

@@ -19,6 +19,7 @@ from supervisor._core.limits import MAX_WORKERS
 from supervisor._runtime.crew import Post
 from supervisor._runtime.findings import raise_as_it_was
 from supervisor._runtime.machine import usable_cpus
+from supervisor._runtime.pool.futures import results_in_order
 from supervisor._runtime.pool.service import SHUT_DOWN, PoolStats, Service
 from supervisor._runtime.portal import Portal
 
@@ -100,15 +101,20 @@ class Pool(Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
-        **options: Any,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """As the built-in `map`. Each `chunksize` items make one call, which fails or times out as a whole."""
+        """As the built-in `map`. Each `chunksize` items make one call, which fails or times out as a whole.
+
+        All calls are made at once, or else only `buffersize` of them ahead of the results that have been read.
+        """
         check_count("chunksize", chunksize)
-        if chunksize == 1:
-            return super().map(fn, *iterables, timeout=timeout, **options)
+        if buffersize is not None:
+            check_count("buffersize", buffersize)
         rows = zip(*iterables, strict=False)
+        if chunksize == 1:
+            return results_in_order((self.submit(fn, *row) for row in rows), buffersize, timeout)
         chunks = iter(lambda: list(islice(rows, chunksize)), [])
-        return _flatten(super().map(partial(call_each, fn), chunks, timeout=timeout, **options))
+        return _flatten(results_in_order((self.submit(call_each, fn, each) for each in chunks), buffersize, timeout))
 
     def stats(self) -> PoolStats:
         """How many workers are `ready` and how many of those `busy`, and how many calls are `queued`."""
