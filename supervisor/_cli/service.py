@@ -46,6 +46,8 @@ class Service:
     def enter(self, phase: Phase, remark: str = "") -> None:
         if self.phase == "stopping":
             return
+        if (self.phase, phase) == ("reloading", "restarting"):
+            self._notifier.ready()  # which is the only way to tell systemd that a reload is over
         self.phase = phase
         self.remark(remark or phase)
         notifier = self._notifier

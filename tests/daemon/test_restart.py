@@ -69,6 +69,17 @@ def test_processes_are_restarted_and_systemd_is_told(daemon, systemd):
     assert daemon.wait() == -signal.SIGTERM
 
 
+@pytest.mark.parametrize("systemd", ["path"], indirect=True)
+def test_systemd_hears_of_the_end_of_a_reload_that_fails_the_run(daemon, systemd):
+    daemon.resumable("silence", "same", top='restart.backoff = "5m"')
+    daemon.start()
+    systemd("READY=1")
+    daemon.resumable("silence", "CannotStart", top='restart.backoff = "5m"')
+    assert daemon.command("reload").returncode == 1
+    assert "RELOADING=1" in systemd("READY=1")
+    assert daemon.status()["state"] == "restarting"
+
+
 def test_children_do_not_inherit_the_notify_socket(daemon, systemd):
     daemon.resumable("ten", "notify_socket", top="")
     daemon.start()
