@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from typing import Any
 
 from supervisor._child.sources import encoding_of, undecodable
@@ -10,7 +11,7 @@ from supervisor._core.limits import MIB
 
 _MAX_FILE_BYTES = 16 * MIB
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?")
-_POSITION = re.compile(r"(?P<problem>.*) \(at line (?P<line>\d+), column \d+\)")
+_POSITION = re.compile(r"(?P<problem>.*) \(at line (?P<line>\d+), column (?P<column>\d+)\)")
 
 # What a syntax error most likely means, by the start of tomllib's message.
 _LIKELY_FIXES = {
@@ -34,6 +35,8 @@ def read_document(path: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        if path.endswith(".py"):
+            raise BadConfig("is Python, not TOML; `supervisor init` writes a file that calls your code") from None
         raise BadConfig(_explain(str(error), text)) from None
 
 
@@ -66,7 +69,7 @@ def read_text(path: str) -> str:
         with open(path, "rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise BadConfig(f"cannot be read: {error.strerror}") from None
+        raise BadConfig(f"cannot be read: {error.strerror}{_nearest_file(path)}") from None
     if len(data) > _MAX_FILE_BYTES:
         raise BadConfig(f"is over {_MAX_FILE_BYTES // MIB} MiB; is it the input, and not the TOML file?")
     try:
@@ -77,10 +80,25 @@ def read_text(path: str) -> str:
         raise BadConfig(f"line {line}: {problem}") from None
 
 
+def _nearest_file(path: str) -> str:
+    from difflib import get_close_matches
+
+    folder, name = os.path.split(path)
+    try:
+        stems = [each.removesuffix(".toml") for each in os.listdir(folder or ".") if each.endswith(".toml")]
+    except OSError:
+        return ""
+    nearest = [f"{stem}.toml" for stem in get_close_matches(name.removesuffix(".toml"), stems, n=1)]
+    return f"; did you mean {nearest[0]!r}?" if nearest and nearest != [name] else ""
+
+
 def _explain(message: str, text: str) -> str:
     fix = next((f"; {fix}" for start, fix in _LIKELY_FIXES.items() if message.startswith(start)), "")
     position = _POSITION.fullmatch(message)
     if position is None:
         return f"not valid TOML: {message}{fix}"
-    line = text.split("\n")[int(position["line"]) - 1].strip()
-    return f"line {position['line']}: not valid TOML: {position['problem']}{fix}\n    {line[:200]}"
+    line = text.split("\n")[int(position["line"]) - 1]
+    culprit = line[int(position["column"]) - 1 :][:1]
+    if not culprit.isascii() and not culprit.isprintable():  # as comes of copying from a web page
+        fix = f"; delete the invisible {unicodedata.name(culprit, 'character').lower()} in column {position['column']}"
+    return f"line {position['line']}: not valid TOML: {position['problem']}{fix}\n    {line.strip()[:200]}"

@@ -12,7 +12,10 @@ from supervisor._daemon.state import find_state_folder
 
 def state_folder_of(file: str, flag: str | None) -> Path:
     path = Path(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
-    return find_state_folder(path, flag, None if flag else _state_dir_in(file))
+    folder = find_state_folder(path, flag, None if flag else _state_dir_in(file))
+    if not os.path.exists(folder) and not os.path.exists(file):
+        read_text(file)  # to say that, as the name is more likely misspelt than both are gone
+    return folder
 
 
 def _state_dir_in(file: str) -> str | None:

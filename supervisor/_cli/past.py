@@ -42,7 +42,7 @@ def report(folder: Path) -> None:
         if run.outcome == "lost":
             print(printable(f"{run.name} was lost: {run.errors[0]}"))
         else:
-            print(render_report(store.report_of(run.id), Look.of_stderr() if sys.stdout.isatty() else Look()))
+            print(render_report(store.report_of(run.id), Look.of_stdout()))
 
 
 def history(folder: Path, *, as_csv: bool) -> None:

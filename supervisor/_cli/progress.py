@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
 from supervisor._cli.console import Console
-from supervisor._cli.terminal import Look, cells, clip, describe_duration, in_background
+from supervisor._cli.terminal import Look, cells, clip, describe_duration, describe_rate, in_background
 from supervisor._core.text import printable
 from supervisor._runtime.engine import Engine
 from supervisor._runtime.stats import StageStats
@@ -64,7 +64,7 @@ def _row(name: str, stats: StageStats, total: int | None) -> dict[str, str]:
         "name": clip(printable(" ".join(name.split())), _NAME_CELLS),
         "bar": bar,
         "done": done,
-        "rate": f"{stats.rate:,.0f}/s" if stats.rate >= 10 else f"{stats.rate:.2g}/s",
+        "rate": describe_rate(stats.rate),
         "left": left,
         "remark": ", ".join(remarks),
     }

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from supervisor._cli.plain import CannotDo, table
-from supervisor._cli.terminal import counted
+from supervisor._cli.plain import CannotDo, say, table
+from supervisor._cli.terminal import Look, can_redraw, counted, describe_rate
 from supervisor._core.text import describe_size, printable
 from supervisor._daemon import control, lock
 from supervisor._daemon.control import Answer
@@ -22,15 +22,17 @@ def status(folder: Path, *, watch: bool, as_json: bool) -> None:
     while True:
         if as_json:
             print(json.dumps(answer), flush=True)
+        elif watch and can_redraw(sys.stdout.fileno()):
+            print(_CLEAR_SCREEN + Look.of_stdout().fit(render_status(answer)), flush=True)
         else:
-            before = _CLEAR_SCREEN if watch and sys.stdout.isatty() else ""
-            print(before + render_status(answer), end="\n\n" if watch else "\n", flush=True)
+            print(render_status(answer), end="\n\n" if watch else "\n", flush=True)
         if not watch:
             return
         time.sleep(_WATCH_SECONDS)
         try:
             answer = _ask(folder, "status")
         except NotRunning:
+            say(f"{answer['name']} has ended")
             return
 
 
@@ -49,7 +51,7 @@ def stop(folder: Path) -> None:
 
 def reload(folder: Path) -> None:
     replaced = _ask(folder, "reload", timeout=None)["replaced"]
-    print(f"reloaded: {counted(replaced, 'process', 'processes')} replaced", file=sys.stderr)
+    say(f"reloaded: {counted(replaced, 'process', 'processes')} replaced")
 
 
 def render_status(answer: Answer) -> str:
@@ -102,4 +104,4 @@ def _holder(folder: Path) -> int | None:
 
 
 def _rate(rate: float | None) -> str | None:
-    return None if rate is None else f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s"
+    return None if rate is None else describe_rate(rate)

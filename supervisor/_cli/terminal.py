@@ -1,11 +1,11 @@
-"""What standard error can show, and text cut to fit it."""
+"""What a terminal can show, and text cut to fit it."""
 
 import os
 import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
-STDERR = 2
+_STDOUT, _STDERR = 1, 2
 
 Style = Literal["bold", "dim", "red", "yellow"]
 _CODES: dict[Style, str] = {"bold": "1", "dim": "2", "red": "1;31", "yellow": "33"}
@@ -20,12 +20,20 @@ class Look:
     rows: int = 24
 
     @classmethod
+    def of_stdout(cls) -> "Look":
+        return cls._of(_STDOUT)
+
+    @classmethod
     def of_stderr(cls) -> "Look":
+        return cls._of(_STDERR)
+
+    @classmethod
+    def _of(cls, descriptor: int) -> "Look":
         try:
-            columns, rows = os.get_terminal_size(STDERR)
+            columns, rows = os.get_terminal_size(descriptor)
         except OSError:
             return cls()
-        return cls(can_redraw() and not os.environ.get("NO_COLOR"), columns or 80, rows or 24)
+        return cls(can_redraw(descriptor) and not os.environ.get("NO_COLOR"), columns or 80, rows or 24)
 
     def paint(self, text: str, style: Style) -> str:
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.colour else text
@@ -40,14 +48,21 @@ class Look:
         )
         return "\n".join(wrapper.fill(line) for line in prose.split("\n"))
 
+    def fit(self, text: str) -> str:
+        """As much as one screen holds, with a row left for the cursor."""
+        lines, room = text.split("\n"), max(self.rows - 1, 2)
+        if len(lines) > room:
+            lines[room - 1 :] = [f"and {len(lines) - room + 1} more lines"]
+        return "\n".join(clip(line, (self.columns or 80) - 1) for line in lines)
 
-def can_redraw() -> bool:
-    return os.isatty(STDERR) and os.environ.get("TERM", "dumb") != "dumb"
+
+def can_redraw(descriptor: int = _STDERR) -> bool:
+    return os.isatty(descriptor) and os.environ.get("TERM", "dumb") != "dumb"
 
 
 def in_background() -> bool:
     try:
-        return os.tcgetpgrp(STDERR) != os.getpgrp()
+        return os.tcgetpgrp(_STDERR) != os.getpgrp()
     except OSError:
         return False
 
@@ -65,6 +80,10 @@ def clip(text: str, columns: int) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
+
+
+def describe_rate(per_second: float) -> str:
+    return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.2g}/s"
 
 
 def describe_duration(seconds: float) -> str:

@@ -52,3 +52,18 @@ def test_shell_may_not_append_the_results_to_the_source(job):
     with open(job.folder / "jobs.py", "a") as source:
         assert job.run(stdout=source) == 2
     assert "standard output would overwrite the source" in job.log
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "message"),
+    [
+        ("run", "job", "did you mean 'job.toml'?"),
+        ("status", "jbo.toml", "did you mean 'job.toml'?"),
+        ("run", "jobs.py", "is Python, not TOML"),
+    ],
+)
+def test_the_wrong_file_is_named(job, command, name, message):
+    job.pipeline("ten")
+    job.file = job.folder / name
+    assert job.run(command=command) == 2
+    assert message in job.log

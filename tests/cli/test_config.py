@@ -59,6 +59,7 @@ def test_file_saved_on_windows(load, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('\nname =\xa0"a"', "delete the invisible no-break space in column 7"),
         ("", "there is no [source]"),
         ("grace = 5s\n", "line 1: not valid TOML: Expected newline"),
         ('name = "a\n', "a closing quote is missing"),

@@ -48,3 +48,8 @@ def test_on_a_terminal(job, no_color):
     assert b"0/10" not in screen.rpartition(b"\r\x1b[J")[2]
     assert b"job failed: ValueError" in screen.rpartition(b"\r\x1b[J")[2]
     assert bool(re.search(rb"\x1b\[[\d;]+m", screen)) != bool(no_color)
+
+
+def test_a_screen_that_is_redrawn_fits_the_window():
+    assert Look(columns=18, rows=4).fit("写真" * 9 + "\nb\nc\nd") == "写真" * 4 + "\nb\nand 2 more lines"
+    assert Look(columns=18, rows=4).fit("a\nb\nc") == "a\nb\nc"
