@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 import stat
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable
 CLOSED_PIPE = -1
 
 _LOCK_PATIENCE = 10.0
+_OBEYED = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"  # by a terminal, and yet left as they are by JSON
 
 
 def load_encoder() -> Callable[[object], bytes]:
@@ -17,6 +19,11 @@ def load_encoder() -> Callable[[object], bytes]:
     from supervisor._child.jsonl import encode
 
     return encode
+
+
+def for_terminal(lines: bytes) -> bytes:
+    """The same JSON, with nothing in it that a terminal would obey."""
+    return re.sub(_OBEYED, lambda found: f"\\u{ord(found[0]):04x}", lines.decode(errors="replace")).encode()
 
 
 class Writer:
@@ -29,17 +36,19 @@ class Writer:
         self._size = 0
         if isinstance(target, int):
             self._descriptor = target
-            return
-        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-        self._descriptor = os.open(target, os.O_WRONLY | os.O_CREAT, 0o666)
-        if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
-            _wait_to_be_alone(self._descriptor, target)
-            os.ftruncate(self._descriptor, keep)
-            self._size = os.lseek(self._descriptor, 0, os.SEEK_END)
+        else:
+            os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+            self._descriptor = os.open(target, os.O_WRONLY | os.O_CREAT, 0o666)
+            if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+                _wait_to_be_alone(self._descriptor, target)
+                os.ftruncate(self._descriptor, keep)
+                self._size = os.lseek(self._descriptor, 0, os.SEEK_END)
+        self._is_terminal = os.isatty(self._descriptor)
 
     def __call__(self, lines: list[bytes]) -> int:
         """Returns the size of the output so far, or CLOSED_PIPE if nobody reads it any more."""
-        unwritten = memoryview(b"".join(lines))
+        data = b"".join(lines)
+        unwritten = memoryview(for_terminal(data) if self._is_terminal else data)
         self._size += len(unwritten)
         while unwritten:
             try:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from supervisor._child import callables, context, jsonl
 from supervisor._child.control import Control
+from supervisor._child.jsonl_writer import for_terminal
 from supervisor._cli.config import Config, JsonlSink, load_config
 from supervisor._cli.document import BadConfig
 from supervisor._cli.past import open_store
@@ -121,7 +122,8 @@ async def _call(call: Any, stage: Stage, argument: Any, show: Callable[[Any], No
 
 
 def _show(result: object, *, is_encoded: bool) -> None:
-    print(jsonl.encode(result).decode().rstrip("\n") if is_encoded else printable(repr(result)), flush=True)
+    text = for_terminal(jsonl.encode(result)).decode().rstrip("\n") if is_encoded else printable(repr(result))
+    print(text, flush=True)
 
 
 def _stop_in_users_code() -> None:

@@ -2,6 +2,7 @@ import datetime
 import json
 import os
 import re
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,3 +80,12 @@ def test_writer_tells_of_a_closed_pipe():
     writer = Writer(descriptor)
     assert writer([b"1\n"]) == CLOSED_PIPE
     writer.close()
+
+
+def test_results_on_a_terminal_stay_text():
+    result = "é\x1b[2J\x9b2J\u202e"
+    ours, theirs = os.openpty()
+    with closing(Writer(theirs)) as writer, open(ours, "rb") as terminal:
+        writer([encode(result)])
+        shown = terminal.readline().decode().rstrip()
+    assert (shown.isprintable(), json.loads(shown)) == (True, result)
