@@ -27,6 +27,7 @@ SET_UP_FAILED = 125
         "traceback_is_in_the_journal_and_the_report",
         "frozen_supervisor_trips_the_watchdog",
         "bad_file_does_not_loop",
+        "unit_from_init_runs_in_place",
     ],
 )
 def test_unit(scenario):

@@ -151,6 +151,19 @@ def bad_file_does_not_loop():
     wait_until(lambda: any(level == 3 and "jobs has no 'nothing_of_that_name'" in text for level, text in journal()))
 
 
+def unit_from_init_runs_in_place():
+    folder = Path("/run/my données 100% $HOME")
+    run(sys.executable, "-m", "supervisor", "init", folder / "job.toml")
+    with open(folder / "job.toml", "a") as file:
+        file.write('[sink]\njsonl = "${OUT}"')
+    (folder / "job.env").write_text("OUT=out.jsonl")
+    unit = shutil.copy(folder / f"{UNIT}.service", os.environ["UNIT_DIR"])
+    assert run("systemd-analyze", "verify", "--recursive-errors=no", unit).returncode == 0
+    systemctl("start", UNIT)
+    wait_until(lambda: show("ActiveState") == "inactive")
+    assert (show("Result"), len((folder / "out.jsonl").read_text().splitlines())) == ("success", 10)
+
+
 if __name__ == "__main__":
     os.umask(0o022)
     try:
