@@ -43,7 +43,8 @@ class ControlServer:
         except OSError:
             listener.close()
             raise
-        self._server = asyncio.create_task(asyncio.start_unix_server(self._converse, sock=listener))
+        # From Python 3.13 on, start_unix_server would look for the socket at its address, which is ours no more.
+        self._server = asyncio.create_task(asyncio.start_server(self._converse, sock=listener))
 
     async def close(self) -> None:
         with suppress(OSError):
