@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import json
 import os
+import pickle
 import time
 
 import supervisor
@@ -102,6 +103,14 @@ class CrashAt3:
     def __call__(self, array):
         array[-1] += 1  # what is kept has to be the item as it came
         return ctypes.string_at(0) if array[0] == 3 and is_broken() else [int(array[0]), int(array[-1])]
+
+
+def measure_buffers(batch):
+    return [[path, len(memoryview(data))] for path, data in batch]
+
+
+def as_buffer(path):
+    return [path, pickle.PickleBuffer(bytearray(40000))]
 
 
 def gated(item):

@@ -66,21 +66,6 @@ def test_history_is_bounded(tmp_path, monkeypatch):
         assert [(run.id, run.outcome) for run in state.runs()] == [(3, "lost"), (4, None)]
 
 
-def test_state_of_the_first_format_still_works(daemon):
-    """The dump stands for what users have stored. Never change it: add one for each new format."""
-    daemon.state.mkdir()
-    with closing(sqlite3.connect(daemon.state / "state.db")) as connection:
-        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
-    (daemon.folder / "in.jsonl").write_text("".join(f"{number}\n" for number in range(10)))
-    daemon.out.write_text("0\n1\n2\n4\n5\ntorn")
-    daemon.resumable('jsonl = "in.jsonl"', 'call = "jobs:fail_at_3", on_error = "skip"', "fail_at_6")
-    assert "KeyError: 'item 6'" in daemon.command("report").stdout
-    daemon.fix()
-    assert daemon.command("replay").stdout == "6\n"
-    assert (daemon.run(), daemon.run("--only-skipped")) == (0, 0)
-    assert daemon.lines_of() == [0, 1, 2, 4, 5, 6, 7, 8, 9, 3]
-
-
 @pytest.mark.parametrize(
     ("toml", "message"),
     [

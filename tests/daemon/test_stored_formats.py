@@ -1,0 +1,72 @@
+"""The samples stand for what users have stored. Never change one: add others for each new format."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from supervisor._cli.config import load_config
+from supervisor._cli.resume import beginning_of
+from supervisor._daemon.store import Store
+
+SAMPLES = Path(__file__).parent
+
+
+def restore(daemon, sample, report=None):
+    daemon.state.mkdir()
+    with closing(sqlite3.connect(daemon.state / "state.db")) as connection:
+        connection.executescript((SAMPLES / sample).read_text())
+        if report is not None:
+            with connection:
+                connection.execute("UPDATE runs SET report = ?", [report])
+
+
+def test_a_run_over_lines_that_failed(daemon):
+    restore(daemon, "format_1.sql")
+    (daemon.folder / "in.jsonl").write_text("".join(f"{number}\n" for number in range(10)))
+    daemon.out.write_text("0\n1\n2\n4\n5\ntorn")
+    daemon.resumable('jsonl = "in.jsonl"', 'call = "jobs:fail_at_3", on_error = "skip"', "fail_at_6")
+    assert "KeyError: 'item 6'" in daemon.command("report").stdout
+    daemon.fix()
+    assert daemon.command("replay").stdout == "6\n"
+    assert (daemon.run(), daemon.run("--only-skipped")) == (0, 0)
+    assert daemon.lines_of() == [0, 1, 2, 4, 5, 6, 7, 8, 9, 3]
+
+
+def test_a_run_over_files_that_was_killed_after_skipping_a_batch_of_buffers(daemon):
+    restore(daemon, "format_1_files.sql")
+    (daemon.folder / "in").mkdir()
+    for name in "abcdféz":
+        (daemon.folder / "in" / name).touch()
+    daemon.out.write_text('[["in/a",40000],["in/b",40000]]\n[["in/f",40000],["in/é",40000]]\n')
+    daemon.resumable('files = "in/*"', "as_buffer", 'call = "jobs:measure_buffers", batch = 2, on_error = "skip"')
+    assert "1,job,2026-12-25T15:17:01Z,,lost,2,1,true," in daemon.command("history", "--csv").stdout
+    assert (daemon.run(), daemon.run("--only-skipped")) == (0, 0)
+    assert daemon.lines_of()[2:] == [[["in/z", 40000]], [["in/c", 40000], ["in/d", 40000]]]
+
+
+def test_a_call_source_is_known_by_the_same_identity(daemon):
+    daemon.resumable('call = "jobs:ten", kwargs = { b = [1.5, "é"], a = 2026-01-01 }', sink="append")
+    assert beginning_of(load_config(str(daemon.file)), None).identity == "call 1ad04eca to call"
+
+
+def assert_holds(actual, stored):
+    """Keys may have been added."""
+    if isinstance(stored, dict):
+        for key in stored:
+            assert_holds(actual[key], stored[key])
+    elif isinstance(stored, list):
+        for pair in zip(actual, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert actual == stored
+
+
+def test_a_report_is_read_shown_and_written_again_with_all_that_it_had(daemon):
+    sample = (SAMPLES / "report_1.json").read_text()
+    restore(daemon, "format_1.sql", report=sample)
+    with closing(Store(daemon.state / "state.db")) as store:
+        assert_holds(json.loads(store.report_of(1).to_json()), json.loads(sample))
+    shown = daemon.command("report").stdout
+    for part in ("Caught ConnectionResetError in train 1", "Suspect: train 0", "(item 1): ValueError: not a number"):
+        assert part in shown
