@@ -6,7 +6,7 @@ import tomllib
 import unicodedata
 from typing import Any
 
-from supervisor._child.sources import encoding_of, undecodable
+from supervisor._child.decoding import encoding_of, undecodable
 from supervisor._core.limits import MIB
 
 _MAX_FILE_BYTES = 16 * MIB

@@ -1,10 +1,12 @@
+import bz2
 import codecs
 import gzip
+import lzma
 import os
 
 import pytest
 
-from supervisor._child import sources
+from supervisor._child import decoding, sources
 
 TEXT = '{"a": "café"}\n[1, "\u2028"]\nnull\n'
 SAVED_AS = {
@@ -35,7 +37,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize("chunk", [5, 65536])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_files_as_people_save_them(saved, form, chunk, monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(decoding, "_CHUNK_BYTES", chunk)
     path = saved(SAVED_AS[form])
     assert list(sources.jsonl(path)) == [{"a": "café"}, [1, "\u2028"], None]
     assert list(sources.lines(path)) == TEXT.split("\n")[:-1]
@@ -65,6 +67,14 @@ def test_bad_line_is_named_after_the_good_ones_arrive(saved, data, message):
     assert [next(items), next(items)] == [1, 2]
     with pytest.raises(sources.BadInput, match=f"my données, {message}"):
         next(items)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"), [("bzip2", bz2.compress(b"1")), ("xz", lzma.compress(b"1")), ("zstd", b"(\xb5/\xfd\x04")]
+)
+def test_other_compression_is_named(saved, kind, data):
+    with pytest.raises(sources.BadInput, match=f"this is {kind} data, and only gzip is read"):
+        next(sources.lines(saved(data)))
 
 
 def test_a_line_from_a_pipe_waits_for_no_other():

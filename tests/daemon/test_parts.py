@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._child import reading, sources
+from supervisor._child import decoding, reading, sources
 from supervisor._child.reading import Bookmark, Reading
 from supervisor._child.watching import Spool
 from supervisor._cli.config import load_config
@@ -29,7 +29,7 @@ def test_a_file_resumed_at_any_item_gives_the_rest(tmp_path_factory, lines, data
     read = data.draw(st.sampled_from([sources.lines, sources.jsonl]))
     progress, rest = Progress(), None
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "_CHUNK_BYTES", data.draw(st.integers(4, 30)))
+        patch.setattr(decoding, "_CHUNK_BYTES", data.draw(st.integers(4, 30)))
         for _ in range(3):
             trail = Trail()
             patch.setattr(reading, "tell", lambda *note, trail=trail: trail.hear(note))

@@ -91,8 +91,8 @@ def test_history_and_report(daemon):
     def history():
         return list(csv.DictReader(io.StringIO(daemon.command("history", "--csv").stdout)))
 
-    assert "no run has left its state" in daemon.command("report").stderr
     daemon.resumable("ten", "fail_like_a_formula", top='name = "-job"')
+    assert "no run has left its state" in daemon.command("report").stderr
     assert daemon.run() == 1
     daemon.resumable("ten", 'call = "jobs:fail_at_3", on_error = "skip"', top="")
     assert daemon.run() == 0

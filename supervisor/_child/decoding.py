@@ -1,0 +1,89 @@
+"""From the bytes of a file, as people save them, to its text."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+
+_CHUNK_BYTES = 64 * 1024
+_GZIP_MAGIC = b"\x1f\x8b"
+_OTHER_MAGIC = {"bzip2": rb"BZh[1-9]1AY&SY", "xz": b"\xfd7zXZ", "zip": b"PK\x03\x04", "zstd": b"\\(\xb5/\xfd"}
+
+# A byte that cannot be decoded stays in its line as one of these plus its value: a surrogate, as no good text has.
+_BAD_IN_UTF8, _BAD_IN_OTHERS = 0xDC00, 0xDD00
+_MARK_BAD_BYTES = "supervisor.mark"
+
+
+class Unreadable(Exception):
+    """No more text can be had from the file."""
+
+
+def texts(stream: io.BufferedReader) -> Iterator[str]:
+    """The text as it arrives, with every line ending as a newline. Look through it with `bad_byte_in`."""
+    chunks = _chunks(stream)
+    chunk = next(chunks, b"")
+    codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
+    decoder = codecs.getincrementaldecoder(encoding_of(chunk))(_MARK_BAD_BYTES)
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    while chunk:
+        yield newlines.decode(decoder.decode(chunk))
+        chunk = next(chunks, b"")
+    yield newlines.decode(decoder.decode(b"", final=True), final=True)
+
+
+def bad_byte_in(text: str) -> str | None:
+    """What to tell the user, if there is one."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        mark = ord(text[error.start])
+        encoding = "UTF-8" if mark < _BAD_IN_OTHERS else "UTF-16 or UTF-32"
+        return f"byte 0x{mark % 256:02x} is not valid {encoding}; save the file as UTF-8"
+    return None
+
+
+def encoding_of(start: bytes) -> str:
+    """The encoding of a text that begins with `start`. Its decoder drops the byte order mark, if any."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if start[:1] == b"\0":
+        return "utf-16-be"
+    if start[1:2] == b"\0" and start[2:3] != b"\0":
+        return "utf-16-le"
+    return "utf-8-sig"
+
+
+def undecodable(error: UnicodeDecodeError) -> tuple[str, str]:
+    """The good text before a decoding error, and what to tell the user."""
+    before = error.object[: error.start].decode(error.encoding).removeprefix("\ufeff")
+    byte = error.object[error.start]
+    return before, f"byte 0x{byte:02x} is not valid {error.encoding.upper()}; save the file as UTF-8"
+
+
+def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    base = _BAD_IN_UTF8 if error.encoding.startswith("utf-8") else _BAD_IN_OTHERS
+    return "".join(chr(base + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+def _chunks(stream: io.BufferedReader) -> Iterator[bytes]:
+    start = stream.peek(2)
+    if start.startswith(_GZIP_MAGIC):
+        return _inflated(stream)
+    for kind, magic in _OTHER_MAGIC.items():
+        if re.match(magic, start):
+            raise Unreadable(f"this is {kind} data, and only gzip is read; unpack it first")
+    return iter(lambda: stream.read1(_CHUNK_BYTES), b"")
+
+
+def _inflated(stream: io.BufferedReader) -> Iterator[bytes]:
+    import gzip
+    import zlib
+
+    try:
+        with gzip.GzipFile(fileobj=stream) as inflating:
+            yield from iter(lambda: inflating.read1(_CHUNK_BYTES), b"")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Unreadable(f"the gzip data is damaged or cut short ({error})") from None
