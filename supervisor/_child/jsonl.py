@@ -3,7 +3,7 @@
 import math
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping, ValuesView
 from typing import Any
 
 import msgspec
@@ -28,6 +28,8 @@ def encode(result: object) -> bytes:
 
 def _plain(value: Any) -> object:
     """Converts what msgspec does not know to something it does."""
+    if value is None or isinstance(value, bool):  # as a key, which is spelled as Python's json spells it
+        return _encode(value).decode()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if hasattr(value, "tolist"):
@@ -37,7 +39,7 @@ def _plain(value: Any) -> object:
             return base(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, deque | range):
+    if isinstance(value, deque | range | KeysView | ValuesView):
         return list(value)
     raise TypeError(f"it has a key or value of type {type(value).__name__}; convert that in the last stage")
 

@@ -33,6 +33,7 @@ class Row:
         (numpy.longdouble(2), 2),
         (numpy.datetime64("2024-02-29T00:00:00", "ns"), "2024-02-29T00:00:00.000000000"),
         (range(2), [0, 1]),
+        ({True: 1, numpy.False_: 2, None: {"a": 3}.values()}, {"true": 1, "false": 2, "null": [3]}),
     ],
 )
 def test_results_are_written_as_users_expect(result, expected):
