@@ -67,6 +67,8 @@ def _check_matches(pattern: str, folder: Path) -> None:
     literal = folder / pattern
     if literal.is_dir():
         hint = f"; it is a folder, so write {os.path.join(pattern, '*')!r}"
+    elif "[" in pattern and next(matching_files(plain := pattern.replace("[", "[[]"), str(folder)), None):
+        hint = f"; [ begins a set of characters, so write {plain!r}"
     else:
         hint = _nearest_path(_split_pattern(pattern, folder)[0])
     raise BadConfig(f"source: files: no file in {folder} matches {pattern!r}{hint}")
@@ -107,6 +109,10 @@ def _same_file(one: Place, other: Place) -> bool:
 
 def _would_match(pattern: str, folder: Path, path: Path) -> bool:
     """Whether the pattern would find `path`, which need not exist yet."""
+    if os.path.isfile(path) and path.stat().st_nlink > 1:
+        names = (folder / each for each in matching_files(pattern, str(folder)))
+        if any(_same_file(path, name) for name in names):
+            return True
     base, wild = _split_pattern(pattern, folder)
     base, path = Path(os.path.realpath(base)), Path(os.path.realpath(path))
     return path.is_relative_to(base) and _parts_match(wild, path.relative_to(base).parts)

@@ -110,6 +110,20 @@ def test_sink_may_not_be_a_link_to_the_source(load, tmp_path):
         load(SOURCE + '[sink]\njsonl = "link"')
 
 
+def test_sink_may_not_be_another_name_of_a_file_that_matches(load, tmp_path):
+    (tmp_path / "out").hardlink_to(tmp_path / "in.txt")
+    with pytest.raises(BadConfig, match="matches the source's"):
+        load('source.files = "*.txt"\nsink.jsonl = "out"')
+
+
+def test_brackets_in_a_folders_name_are_explained(load, tmp_path):
+    (tmp_path / "trip [1]").mkdir()
+    (tmp_path / "trip [1]/a").touch()
+    with pytest.raises(BadConfig, match=r"so write 'trip \[\[\]1\]/\*'"):
+        load('source.files = "trip [1]/*"')
+    load('source.files = "trip [[]1]/*"')
+
+
 def test_sink_may_lie_below_a_pattern_that_does_not_reach_it(load):
     assert load('[source]\nfiles = "*.txt"\n[sink]\njsonl = "out/a.txt"').sink == JsonlSink("out/a.txt")
 
