@@ -102,14 +102,11 @@ def write_to_stderr(text: str) -> None:
 stderr = BackgroundWriter(write_to_stderr)
 
 
-class LineLogger:
-    """The last link of a structlog chain: hands each rendered line to `write`."""
-
-    def __init__(self, write: Callable[[str], object] = stderr.write) -> None:
-        self._write = write
+class _LineLogger:
+    """The last link of a structlog chain."""
 
     def msg(self, line: str) -> None:
-        self._write(line + "\n")
+        stderr.write(line + "\n")
 
     debug = info = warning = error = critical = msg
 
@@ -126,7 +123,7 @@ def render_line(_: object, level: str, event: MutableMapping[str, Any]) -> str:
     return prefix + printable(text).replace("\n", "\n" + prefix)
 
 
-_fallback = structlog.BoundLogger(LineLogger(), [render_line], {})
+_fallback = structlog.BoundLogger(_LineLogger(), [render_line], {})
 
 
 def log(level: str, event: str, **fields: object) -> None:
