@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from supervisor._cli.document import BadConfig
+from supervisor._cli.locate import state_folder_of
 from supervisor._cli.plain import CannotDo, say
 from supervisor._daemon.state import create_private
 from supervisor._daemon.unit import fit_unit
@@ -17,25 +18,28 @@ _UNIT_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def init(file: str, state_dir: str | None) -> None:
-    path, state = Path(file), Path(os.path.abspath(state_dir)) if state_dir else None
+    path, state = Path(file), Path(os.path.abspath(state_folder_of(file, state_dir)))
     if path.suffix != ".toml" or not _UNIT_NAME.fullmatch(path.stem):
         raise BadConfig("it also names the unit, so it must be NAME.toml, with only A-Z, a-z, 0-9, _ and - in NAME")
     unit = path.with_name(f"supervisor@{path.stem}.service")
-    try:
-        texts = {} if os.path.lexists(path) else _starter(path, state)
-        texts[unit] = fit_unit(_read("supervisor@.service"), path.parent.resolve(), sys.executable, state)
-    except ValueError as error:
-        raise BadConfig(str(error)) from None
     if os.path.lexists(path) and os.path.lexists(unit):
         raise BadConfig(f"it exists, and so does {unit}; remove one to have it written again, or name another file")
+    texts = {} if os.path.lexists(path) else _starter(path, state if state_dir else None)
+    template, folder, python = _read("supervisor@.service"), path.parent.resolve(), Path(sys.executable)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if state is not None:
-            create_private(state)  # or systemd would refuse to start the unit
+        texts[unit] = fit_unit(template, folder, python, state, overrides_file=bool(state_dir))
+    except ValueError as error:
+        raise BadConfig(str(error)) from None
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
         for target, text in texts.items():
             say(f"wrote {target}" if _create(target, text) else f"kept {target}, which exists")
     except OSError as error:
-        raise CannotDo(f"cannot write {error.filename or path.parent}: {error.strerror}") from None
+        raise CannotDo(f"cannot write {error.filename or folder}: {error.strerror}") from None
+    try:
+        create_private(state)
+    except OSError as error:
+        say(f"warning: the unit needs the state folder {state}, which cannot be made: {error.strerror}")
     say(f"\nRun it:        supervisor run {shlex.quote(file)}")
     say(f"As a service:  sudo cp {shlex.quote(str(unit))} /etc/systemd/system/")
     say(f"               sudo systemctl enable --now {unit.stem}")

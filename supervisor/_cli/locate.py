@@ -12,9 +12,13 @@ from supervisor._daemon.state import find_state_folder
 
 def state_folder_of(file: str, flag: str | None) -> Path:
     path = Path(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
-    folder = find_state_folder(path, flag, None if flag else _state_dir_in(file))
+    return find_state_folder(path, flag, None if flag else _state_dir_in(file))
+
+
+def state_to_look_at(file: str, flag: str | None) -> Path:
+    folder = state_folder_of(file, flag)
     if not os.path.exists(folder) and not os.path.exists(file):
-        read_text(file)  # to say that, as the name is more likely misspelt than both are gone
+        read_text(file)  # which says so: a misspelt name is likelier than that both have gone
     return folder
 
 

@@ -80,8 +80,8 @@ COMMANDS = (status, stacks, stop, reload, report, history, replay)
 
 
 def _with_state(command: Callable[[Path], None], file: str, state_dir: str | None) -> None:
-    from supervisor._cli.locate import state_folder_of
+    from supervisor._cli.locate import state_to_look_at
     from supervisor._cli.plain import carry_out
 
     gc.enable()
-    carry_out(lambda: command(state_folder_of(file, state_dir)), file)
+    carry_out(lambda: command(state_to_look_at(file, state_dir)), file)

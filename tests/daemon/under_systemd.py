@@ -153,15 +153,17 @@ def bad_file_does_not_loop():
 
 def unit_from_init_runs_in_place():
     folder = Path("/run/my données 100% $HOME")
+    os.environ["XDG_STATE_HOME"] = "/run/my state"
     run(sys.executable, "-m", "supervisor", "init", folder / "job.toml")
     with open(folder / "job.toml", "a") as file:
-        file.write('[sink]\njsonl = "${OUT}"')
+        file.write('[sink]\njsonl = "${OUT}"\n[[process]]\ncommand = ["python", "-c", "import msgspec"]')
     (folder / "job.env").write_text("OUT=out.jsonl")
     unit = shutil.copy(folder / f"{UNIT}.service", os.environ["UNIT_DIR"])
     assert run("systemd-analyze", "verify", "--recursive-errors=no", unit).returncode == 0
     systemctl("start", UNIT)
     wait_until(lambda: show("ActiveState") == "inactive")
     assert (show("Result"), len((folder / "out.jsonl").read_text().splitlines())) == ("success", 10)
+    assert "completed" in run(sys.executable, "-m", "supervisor", "history", folder / "job.toml").stdout
 
 
 if __name__ == "__main__":
