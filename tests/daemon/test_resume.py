@@ -147,8 +147,13 @@ def test_a_state_that_cannot_grow_fails_the_run_and_loses_nothing(daemon):
 
 def test_the_state_is_private_and_holds_no_secret(daemon):
     daemon.env["SECRET"] = "hunter2"
-    daemon.resumable('call = "builtins:dict", kwargs = { password = "${SECRET}" }')
-    assert daemon.run() == 0
+    service = '{ command = ["sh", "-c", "sleep 3600", "${SECRET}"], service = true, env.KEY = "${SECRET}" }'
+    source = 'call = "builtins:dict", kwargs = { password = "${SECRET}" }'
+    stage = 'call = "builtins:int", kwargs = { base = "${SECRET}" }'  # which fails
+    daemon.resumable(source, stage, top=f"resume = true\nprocess = [{service}]")
+    assert daemon.run() == 1
+    assert daemon.report["root_cause"]["type"] == "TypeError"
+    assert "hunter2" not in f"{daemon.report}{daemon.log}"
     assert daemon.state.stat().st_mode & 0o777 == 0o700
     for path in filter(os.path.isfile, daemon.state.rglob("*")):
         assert path.stat().st_mode & 0o077 == 0
