@@ -18,6 +18,8 @@ from supervisor._wire.named import load_all
 async def check_file(file: str, console: Console, state_dir: str | None) -> int:
     config = load_config(file)
     check_paths(config)
+    if config.cluster is not None:
+        config.cluster.check_usable(config.folder)
     if config.source is not None:
         plan(config)
     async with Foreground(config) as foreground:
@@ -29,7 +31,7 @@ async def check_file(file: str, console: Console, state_dir: str | None) -> int:
     report = foreground.final_report()
     show_report(report, console)
     if report.outcome == "completed":
-        logs = find_state_folder(config.file, state_dir, config.state_dir) / "logs"
+        logs = find_state_folder(config.file, state_dir, config.state_dir, by_host=bool(config.cluster)) / "logs"
         parts = [counted(len(config.stages), "stage")] if config.source else []
         if config.processes:
             parts.append(counted(sum(len(each.names) for each in config.processes), "process", "processes"))

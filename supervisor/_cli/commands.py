@@ -103,9 +103,13 @@ class _TakesCommand(click.Command):
 @click.argument("target", nargs=-1, required=True, metavar="SCRIPT [ARGS]...")
 @click.option("-n", "count", type=int, required=True, metavar="COUNT", help="How many ranks to start on this node.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as for python -m.")
-@click.option("--nodes", type=int, default=1, metavar="N", help="How many nodes the job has. Default: 1.")
+@click.option("--nodes", type=int, metavar="N", help="How many nodes the job has. Default: 1.")
 @click.option("--node-rank", type=int, metavar="R", help="Which of them this is, from 0.")
 @click.option("--master", metavar="HOST:PORT", help="Where the ranks meet, on node 0. Default: a free local port.")
+@click.option("--etcd", metavar="URL[,URL]", help="In place of those two, meet the other nodes through this etcd.")
+@click.option("--job", metavar="ID", help="With --etcd: the id under which this job's nodes meet.")
+@click.option("--lease", metavar="S", help="With --etcd: a node out of touch for this long is lost. Default: 15.")
+@click.option("--join-timeout", metavar="S", help="With --etcd: how long to wait for the nodes. Default: 10m.")
 @click.option("--grace", default="30", metavar="S", help="Seconds from being asked to stop to a kill. Default: 30.")
 @_report
 @_log_format
@@ -124,7 +128,8 @@ def launch(
     In place of SCRIPT, write -m MODULE for a module, or -- COMMAND for any other program.
 
     When one rank fails, all are stopped, and the failure that caused the others is shown first. SIGUSR1 and SIGUSR2
-    are passed on to the ranks.
+    are passed on to the ranks. With --etcd, that stop and that report span all nodes. For an https URL, set
+    ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY as for etcdctl.
 
     Exit status: 0 completed, 1 a rank failed, 2 bad usage.
     """

@@ -11,6 +11,7 @@ from typing import Any
 
 from supervisor._child.sources import STANDARD_STREAM
 from supervisor._cli import values
+from supervisor._cli.cluster_table import CLUSTER_KEYS, Cluster, cluster_of
 from supervisor._cli.document import BadConfig, expand, read_document
 from supervisor._cli.process_table import PROCESS_KEYS, Process, check_names
 from supervisor._core.checks import check_choice, check_count, check_seconds
@@ -64,10 +65,10 @@ METRICS_KEYS: Keys = {"listen": values.address}
 
 # The kinds of source or sink that a key goes with, if not with a call.
 _GOES_WITH = {"watch": ("files",), "on_error": ("lines", "jsonl"), "max_skipped": ("lines", "jsonl")}
-_TABLES = ("source", "stage", "sink", "restart", "metrics", "process")
+_TABLES = ("source", "stage", "sink", "restart", "metrics", "cluster", "process")
 _HOMES = {"at the top of the file, above every table": TOP_KEYS, "in a [[stage]]": STAGE_KEYS}
 _HOMES |= {"in [source]": SOURCE_KEYS, "in [sink]": SINK_KEYS, "in a [[process]]": PROCESS_KEYS}
-_HOMES |= {"in [restart]": RESTART_KEYS, "in [metrics]": METRICS_KEYS}
+_HOMES |= {"in [restart]": RESTART_KEYS, "in [metrics]": METRICS_KEYS, "in [cluster]": CLUSTER_KEYS}
 _REFERENCE = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*")
 
 
@@ -106,6 +107,7 @@ class Config:
     resume: bool = False
     restart: RestartPolicy = NEVER
     metrics: tuple[str, int] | None = None
+    cluster: Cluster | None = None
 
     @property
     def folder(self) -> Path:
@@ -152,6 +154,7 @@ def load_config(path: str) -> Config:
         resume=resume,
         restart=_restart(tables["restart"]) if "restart" in tables else NEVER,
         metrics=_metrics(tables["metrics"]) if "metrics" in tables else None,
+        cluster=_cluster(tables["cluster"], processes) if "cluster" in tables else None,
     )
     _check_can_go_on(config)
     return config
@@ -169,7 +172,7 @@ def _check_can_go_on(config: Config) -> None:
 def _check_shapes(tables: dict[str, Any]) -> None:
     if "source" not in tables and (tables.keys() & {"stage", "sink"} or not tables.get("process")):
         raise ValueError("there is no [source]; add one, with call, files, lines or jsonl")
-    for name in ("source", "sink", "restart", "metrics"):
+    for name in ("source", "sink", "restart", "metrics", "cluster"):
         if not isinstance(tables.get(name, {}), dict):
             raise ValueError(f"{name} must be one table: write [{name}], with single brackets")
     for name in ("stage", "process"):
@@ -214,6 +217,13 @@ def _metrics(table: dict[str, Any]) -> tuple[str, int]:
             raise ValueError('listen is missing; add listen = "127.0.0.1:9180"')
         host, port = given["listen"]
         return host, port
+
+
+def _cluster(table: dict[str, Any], processes: tuple[Process, ...]) -> Cluster:
+    with _within("cluster"):
+        if not any(each.placement for each in processes):
+            raise ValueError("it is for ranks, and no [[process]] has a count")
+        return cluster_of(_read(table, CLUSTER_KEYS))
 
 
 def _stage(table: dict[str, Any], where: str, folder: str) -> Stage:

@@ -44,6 +44,7 @@ class Foreground:
 
     def __init__(self, config: Config) -> None:
         self.stop_requested = asyncio.Event()
+        self.kill_requested = asyncio.Event()
         self.on_stop_request: Callable[[], None] = lambda: None
         self.signals = StopSignals(self._obey)
         self.start_again(config)
@@ -90,6 +91,8 @@ class Foreground:
     def _obey(self, received: signal.Signals, urgency: Urgency) -> None:
         group = self.group
         self.stop_requested.set()
+        if urgency is Urgency.KILL:
+            self.kill_requested.set()
         self.on_stop_request()
         if group.closed.is_set():
             return

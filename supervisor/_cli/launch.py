@@ -5,9 +5,10 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from supervisor._cli import values
+from supervisor._cli.cluster_table import CLUSTER_KEYS, Cluster
 from supervisor._cli.config import Config
 from supervisor._cli.console import Console
 from supervisor._cli.document import BadConfig
@@ -26,9 +27,13 @@ class Arguments:
     target: list[str]
     kind: Literal["script", "module", "command"]
     count: int
-    nodes: int
+    nodes: int | None
     node_rank: int | None
     master: str | None
+    etcd: str | None
+    job: str | None
+    lease: str | None
+    join_timeout: str | None
     grace: str
 
 
@@ -43,7 +48,7 @@ async def launch_ranks(
 
 
 def _configure(arguments: Arguments) -> Config:
-    placement, grace = _placement(arguments), _grace(arguments.grace)
+    cluster, placement, grace = _cluster(arguments), _placement(arguments), _grace(arguments.grace)
     process = Process(name="worker process", command=_command(arguments), placement=placement)
     name = Path(os.path.abspath(arguments.target[0])).name
     return Config(
@@ -53,6 +58,7 @@ def _configure(arguments: Arguments) -> Config:
         state_dir=None,
         options=PipelineOptions(),
         processes=(process,),
+        cluster=cluster,
     )
 
 
@@ -75,12 +81,39 @@ def _command(arguments: Arguments) -> list[str]:
     return [sys.executable, *arguments.target]
 
 
+def _cluster(arguments: Arguments) -> Cluster | None:
+    given: dict[str, Any] = {}
+    for key in ("etcd", "job", "lease", "join_timeout"):
+        if (spelled := getattr(arguments, key)) is not None:
+            try:
+                given[key] = CLUSTER_KEYS[key](spelled)
+            except ValueError as error:
+                raise ValueError(f"{_flag(key)} {error}") from None
+    if not given:
+        return None
+    if "etcd" not in given:
+        raise ValueError(f"{_flag(next(iter(given)))} goes with --etcd")
+    if arguments.node_rank is not None or arguments.master is not None:
+        raise ValueError("with --etcd the nodes agree on their ranks and the master; drop --node-rank and --master")
+    if arguments.nodes is None or "job" not in given:
+        raise ValueError("--etcd needs --nodes, and --job, an id that this job's nodes share and no other job has")
+    cluster = Cluster(nodes=arguments.nodes, **given)
+    cluster.check(_flag)
+    return cluster
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
 def _placement(arguments: Arguments) -> Placement:
-    nodes, node_rank, master = arguments.nodes, arguments.node_rank, arguments.master
     check_count("-n", arguments.count, most=MAX_WORKERS)
+    if arguments.etcd is not None:
+        return Placement(count=arguments.count)  # until the nodes have met
+    nodes, node_rank, master = 1 if arguments.nodes is None else arguments.nodes, arguments.node_rank, arguments.master
     check_count("--nodes", nodes)
     if nodes > 1 and (node_rank is None or master is None):
-        raise ValueError("--nodes needs --node-rank, from 0, and --master, the HOST:PORT of node 0")
+        raise ValueError("--nodes needs --node-rank, from 0, and --master, the HOST:PORT of node 0; or --etcd")
     if not 0 <= (node_rank or 0) < nodes:
         raise ValueError(f"--node-rank must be from 0 to {nodes - 1} with --nodes {nodes}, not {node_rank}")
     if master is None:

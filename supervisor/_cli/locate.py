@@ -12,7 +12,7 @@ from supervisor._daemon.state import find_state_folder
 
 def state_folder_of(file: str, flag: str | None) -> Path:
     path = Path(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
-    return find_state_folder(path, flag, None if flag else _state_dir_in(file))
+    return find_state_folder(path, flag, None if flag else _state_dir_in(file), by_host=_has_cluster(file))
 
 
 def state_to_look_at(file: str, flag: str | None) -> Path:
@@ -20,6 +20,16 @@ def state_to_look_at(file: str, flag: str | None) -> Path:
     if not os.path.exists(folder) and not os.path.exists(file):
         read_text(file)  # which says so: a misspelt name is likelier than that both have gone
     return folder
+
+
+def _has_cluster(file: str) -> bool:
+    try:
+        text = read_text(file)
+        return "cluster" in tomllib.loads(text)
+    except BadConfig:
+        return False
+    except tomllib.TOMLDecodeError:
+        return re.search(r"^\s*\[cluster\]", text, re.MULTILINE) is not None
 
 
 def _state_dir_in(file: str) -> str | None:

@@ -4,10 +4,10 @@ import asyncio
 import pickle
 import signal
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from supervisor._child.function import call_for_effect
 from supervisor._cli.config import Config
@@ -15,7 +15,7 @@ from supervisor._cli.console import Console
 from supervisor._cli.foreground import Foreground, show_report
 from supervisor._cli.process_table import Process
 from supervisor._cli.service import Service
-from supervisor._cli.summary import gist
+from supervisor._cli.summary import gist, gist_of_cause
 from supervisor._cli.terminal import counted, describe_duration
 from supervisor._core.report import Report
 from supervisor._daemon.census import Census
@@ -24,6 +24,9 @@ from supervisor._daemon.report_file import save_report
 from supervisor._runtime.log import log
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.team import Team
+
+if TYPE_CHECKING:
+    from supervisor._cli.peers import Peers
 
 T = TypeVar("T")
 
@@ -43,6 +46,8 @@ class ProcessRun:
         self._foreground = foreground
         group = self._group = foreground.group
         self._team = Team(group)
+        self._processes: Sequence[Process] = config.processes
+        self._peers: Peers | None = None
         self._census = Census(group)
         self._stopping = group.reactor.loop.create_future()
         group.on_stop.append(lambda: self._stopping.set_result(None))
@@ -54,6 +59,11 @@ class ProcessRun:
     @property
     def results(self) -> int:
         return 0
+
+    @property
+    def pause(self) -> float | None:
+        """Between this run, which has failed, and the next. None if there is to be none."""
+        return self._own_pause() if self._peers is None else self._peers.pause
 
     def fail(self, error: Exception) -> None:
         if self._group.closed.is_set():  # too late for the report
@@ -68,19 +78,33 @@ class ProcessRun:
     async def complete(self) -> int:
         name, started_at = self.config.name, self._group.report.started_at
         self._registered = self._service.archive.ask(lambda store: store.begin_run(name, started_at))
+        await self._meet_peers()
         await self._supervise()
+        shared = None if self._peers is None else await self._peers.conclude()
         self.has_ended = True
         await self._within_patience(self._record(self._group.report))
         report, report_path = self._foreground.final_report(), self._service.request.report_path
         is_saved = report_path is None or await _save(report, report_path)
-        show_report(report, self._console)
+        show_report(shared or report, self._console)
         self._log_outcome(report)
         return self._foreground.exit_status(failed=report.outcome == "failed" or self._has_failed_late or not is_saved)
+
+    async def _meet_peers(self) -> None:
+        if self.config.cluster is not None:
+            from supervisor._cli.peers import Peers
+
+            self._service.remark("waiting for the other nodes")
+            self._peers = Peers(self.config, self._foreground, self._own_pause)
+            self._processes = await self._peers.meet()
+            self._began = time.monotonic()  # or the waiting would refill the restart budget
+
+    def _own_pause(self) -> float | None:
+        return self._service.budget.pause(self.config.restart, self.seconds)
 
     async def _record(self, report: Report) -> None:
         service, results, culprit = self._service, self.results, self._culprit(report)
         if report.root_cause is not None:
-            service.last_cause = gist(report.root_cause)
+            service.last_cause = gist_of_cause(report)
         service.remark(report.outcome or "")
         errors = list(dict.fromkeys(map(gist, [*report.failures, *report.skipped])))[:_MOST_ERRORS]
         try:
@@ -134,7 +158,7 @@ class ProcessRun:
             for number in _PASSED_ON:
                 self._group.reactor.loop.add_signal_handler(number, self._team.signal_ranks, number)
         try:
-            for process in self.config.processes:
+            for process in self._processes:
                 if self._group.is_stopping or self._group.findings.has_failed:
                     return
                 spec, placement = self._spec_for(process), process.placement
@@ -170,7 +194,7 @@ class ProcessRun:
     def _log_last_line(self, report: Report, yielded: str, level: str, **fields: object) -> None:
         text = f"{report.name} {report.outcome} after {describe_duration(self.seconds)}{yielded}"
         if cause := report.root_cause:
-            level, text = "error", f"{text}; {gist(cause)}"
+            level, text = "error", f"{text}; {gist_of_cause(report)}"
         log(level, text, outcome=report.outcome, **fields, root_cause=cause and asdict(cause))
 
 

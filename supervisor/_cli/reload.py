@@ -29,6 +29,7 @@ _FIXED = {
     "source": "[source]",
     "processes": "[[process]]",
     "metrics": "[metrics]",
+    "cluster": "[cluster]",
 }
 
 

@@ -23,6 +23,8 @@ async def run_config(config: Config, console: Console, report_path: Path | None,
 
 async def _serve(config: Config, console: Console, request: Request) -> int:
     check_paths(config, request.report_path, needs_input=not request.only_skipped)
+    if config.cluster is not None:
+        config.cluster.check_usable(config.folder)
     async with Foreground(config) as foreground:
         # Only now, so that a mistake in the file is told without waiting for the engine's imports.
         from supervisor._cli.daemon import Daemon

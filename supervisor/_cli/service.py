@@ -6,6 +6,7 @@ from supervisor._cli.config import Config
 from supervisor._cli.console import Console
 from supervisor._cli.document import BadConfig
 from supervisor._cli.request import Request
+from supervisor._core.restart import RestartBudget
 from supervisor._daemon import lock
 from supervisor._daemon.archive import Archive
 from supervisor._daemon.log_files import LogFiles
@@ -19,9 +20,10 @@ Phase = Literal["starting", "running", "reloading", "restarting", "stopping"]
 class Service:
     def __init__(self, config: Config, console: Console, request: Request) -> None:
         self.request = request
-        self.folder = find_state_folder(config.file, request.state_dir, config.state_dir)
+        self.folder = find_state_folder(config.file, request.state_dir, config.state_dir, by_host=bool(config.cluster))
         self.phase: Phase = "starting"
         self.restarts = 0
+        self.budget = RestartBudget()
         self.last_cause: str | None = None
         self.owns_folder = False
         needs_state = config.resume or request.only_skipped

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from supervisor._cli.terminal import Look, Style, counted
 from supervisor._core.blame import alike, headline
 from supervisor._core.report import Failure, ProcessRecord, Report
-from supervisor._core.rollcall import remarks
+from supervisor._core.rollcall import remarks, some
 from supervisor._core.text import printable, shorten
 
 _MOST_GROUPS = 5
-_MOST_NAMES = 4
 _MOST_LINES = 60
 _MOST_TAIL_LINES = 15
 _MOST_CHARACTERS = 500
@@ -58,7 +57,7 @@ class _Summary:
             lines.append(_excerpt(f"{first.type}: {first.message}"))
         yield "\n".join(lines)
         if others:
-            names = _some([_short_place(each) for each in others])
+            names = some([_short_place(each) for each in others])
             yield self._prose(f"The same happened {len(group)} times: also in {names}.")
         # An exception speaks for itself; a death may have left its only explanation in the output.
         if first.log_tail and first.kind != "exception":
@@ -68,7 +67,7 @@ class _Summary:
     def _in_brief(self, title: str, groups: list[list[Failure]]) -> str:
         lines = [self._prose(title, "yellow")]
         for group in groups[:_MOST_GROUPS]:
-            lines.append(self._prose(f"  {_some([_short_place(each) for each in group])}: {gist(group[0])}"))
+            lines.append(self._prose(f"  {some([_short_place(each) for each in group])}: {gist(group[0])}"))
         if rest := groups[_MOST_GROUPS:]:
             lines.append(f"  and {sum(map(len, rest)):,} more, which --report keeps")
         return "\n".join(lines)
@@ -82,7 +81,7 @@ class _Summary:
             elif process.ended == "killed" and process.pid not in blamed:
                 by_stack.setdefault(_without_thread_ids(process.stack or ""), []).append(process)
         for group in list(by_stack.values())[:_MOST_GROUPS]:
-            names = _some([each.name for each in group])
+            names = some([each.name for each in group])
             title = self._prose(f"Killed for not stopping in time: {names}.", "yellow")
             yield f"{title}\n{_excerpt(group[0].stack)}" if group[0].stack else title
 
@@ -98,6 +97,10 @@ def gist(failure: Failure) -> str:
     return f"{failure.type}: {message}" if message else failure.type
 
 
+def gist_of_cause(report: Report) -> str:
+    return gist(report.failures[0])
+
+
 def _short_place(failure: Failure) -> str:
     return failure.process if failure.item_index is None else f"{failure.process} (item {failure.item_index})"
 
@@ -106,11 +109,6 @@ def _census(processes: Sequence[ProcessRecord]) -> str:
     endings = Counter(each.ended for each in processes if each.ended)
     tally = ", ".join(f"{number} {ending}" for ending, number in sorted(endings.items()))
     return f"{counted(endings.total(), 'process', 'processes')}: {tally or 'none was started'}."
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(names[:_MOST_NAMES])
-    return shown if len(names) <= _MOST_NAMES else f"{shown} and {len(names) - _MOST_NAMES:,} more"
 
 
 def _one_line(text: str) -> str:

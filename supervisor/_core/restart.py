@@ -23,6 +23,24 @@ class RestartPolicy(NamedTuple):
 NEVER = RestartPolicy(max=0)
 
 
+class RestartBudget:
+    """The restarts so far. Each method is told the policy, which a reload may have changed."""
+
+    def __init__(self) -> None:
+        self._restarts: list[float] = []
+        self._running_time = 0.0
+
+    def pause(self, policy: RestartPolicy, seconds: float) -> float | None:
+        """The pause, should the present run fail after `seconds`."""
+        return pause_after(policy, len(still_counted(policy, self._restarts, self._running_time + seconds)))
+
+    def charge(self, policy: RestartPolicy, seconds: float) -> int:
+        """For a run that has failed after `seconds`. Returns how many earlier restarts still count."""
+        self._running_time += seconds
+        self._restarts = [*still_counted(policy, self._restarts, self._running_time), self._running_time]
+        return len(self._restarts) - 1
+
+
 def still_counted(policy: RestartPolicy, restarts: Sequence[float], now: float) -> list[float]:
     """The restarts that are charged to the budget.
 

@@ -11,6 +11,7 @@ from supervisor._core.text import shorten
 
 _NUMBERED = re.compile(r"(.*) (\d+)")
 _MOST_CHARACTERS = 500
+_MOST_NAMES = 4
 
 
 class Paragraph(NamedTuple):
@@ -72,6 +73,11 @@ def _bystanders(processes: Sequence[ProcessRecord]) -> Iterator[Paragraph]:
 
 def _ending(failure: Failure) -> str:
     return failure.signal or ("no exit code" if failure.exit_code is None else f"exit code {failure.exit_code}")
+
+
+def some(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_MOST_NAMES])
+    return shown if len(names) <= _MOST_NAMES else f"{shown} and {len(names) - _MOST_NAMES:,} more"
 
 
 def _names(processes: Iterable[str]) -> str:

@@ -6,10 +6,12 @@ import zlib
 from pathlib import Path
 
 
-def find_state_folder(file: Path, flag: str | None, key: str | None) -> Path:
+def find_state_folder(file: Path, flag: str | None, key: str | None, *, by_host: bool = False) -> Path:
     """Where the state of the TOML file `file` lives, given `--state-dir` and its own `state_dir`."""
     if flag:
         return Path(flag).absolute()
+    if by_host:  # the nodes of a cluster tend to share their folders
+        return find_state_folder(file, None, key) / file_name_for(os.uname().nodename)
     if key:
         return file.parent / os.path.expanduser(key)
     if managed := os.environ.get("STATE_DIRECTORY"):

@@ -4,8 +4,9 @@ import signal
 import socket
 import time
 from collections import deque
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from supervisor._core import blame
 from supervisor._core.blame import Evidence, Sighting
@@ -14,6 +15,9 @@ from supervisor._core.report import Failure, Outcome, ProcessFailed, ProcessReco
 from supervisor._core.text import shorten
 from supervisor._runtime.log import log
 from supervisor._wire.wrapper import Caught, note_for, rebuild
+
+if TYPE_CHECKING:
+    from supervisor._core.verdict import Account
 
 _TAIL_LINES_SHOWN = 20
 
@@ -63,6 +67,17 @@ class Findings:
 
     def conclude(self, *, stopped: bool) -> None:
         self._final = self._compile("failed" if self.has_failed else "stopped" if stopped else "completed")
+
+    def adopt(self, verdict: "Account", failures: list[Failure]) -> Report:
+        """Makes the final report that of a job on several nodes."""
+        self._final = replace(
+            self._compile(verdict.outcome),
+            root_cause=failures[0] if failures else None,
+            failures=failures,
+            processes=verdict.processes,
+            suspects=verdict.suspects,
+        )
+        return self._final
 
     def error(self) -> BaseException | None:
         """What to raise in the host. This unpickles the exception, so the command line never asks."""

@@ -53,6 +53,7 @@ class Group:
         self.findings = Findings(name)
         self.oom_kills = OomKills()
         self.stop_is_expected = False  # from outside, so a child that gets SIGTERM as well has not failed
+        self.peer_is_lost = False  # on another node, so a collective will never end
         self.is_stopping = False
         self.is_closing = False
         self.is_incomplete = False  # work was left undone, though no child had to be stopped

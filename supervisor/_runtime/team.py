@@ -5,12 +5,12 @@ import os
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, Self
 
 from supervisor._core.lifecycle import State
-from supervisor._core.placement import LOOPBACK, Placement
+from supervisor._core.placement import Placement
 from supervisor._runtime.group import Group
 from supervisor._runtime.log import log
 from supervisor._runtime.rank import Rank
@@ -42,7 +42,7 @@ class Team:
 
     def start_ranks(self, spec: Spec, placement: Placement) -> list[Task]:
         """Start this node's copies of `spec`, each with its rank after its name."""
-        placement = replace(placement, port=placement.port or _free_port())
+        placement = replace(placement, port=placement.port or free_ports(1)[0])
         # As under torchrun: or each rank would start a thread for every core.
         shares_cores = placement.count > 1 and "OMP_NUM_THREADS" not in os.environ
         defaults = {"OMP_NUM_THREADS": "1"} if shares_cores else {}
@@ -137,10 +137,13 @@ async def _wait_for_probe(check: Errand, task: Task) -> None:
             wait.cancel()
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+def free_ports(count: int) -> tuple[int, ...]:
+    """Free on every address, as that is where torch's store will listen."""
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for probe in probes:
+            probe.bind(("", 0))
+        return tuple(probe.getsockname()[1] for probe in probes)
 
 
 def command_line(what: str, command: Any, *more: Any) -> list[str]:

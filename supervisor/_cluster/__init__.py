@@ -1,0 +1,1 @@
+"""Ranks on several nodes, which meet through etcd."""

@@ -1,0 +1,36 @@
+"""The two ways in which this package's coroutines wait for each other."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """The result or the exception of the first to end. None of the others outlives this call."""
+    tasks = [asyncio.create_task(each) for each in coroutines]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Bell:
+    """`async for _ in bell` runs at once, and again whenever the bell has rung since it last began."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+        self._rung = asyncio.Event()
+
+    async def __aiter__(self) -> AsyncIterator[None]:
+        while True:
+            rung = self._rung
+            yield
+            await rung.wait()
