@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from supervisor import ProcessFailed, Supervisor
-from supervisor._core.logscan import error_lines, last_traceback, says_out_of_memory
+from supervisor._core.logscan import error_lines, last_dump, last_traceback, says_out_of_memory
+from supervisor._wire.tracebacks import tidy_dump
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,12 @@ def test_error_lines(line):
 )
 def test_lines_that_only_look_like_errors(line):
     assert error_lines([line]) == []
+
+
+def test_the_c_stack_of_python_3_14_is_no_part_of_a_dump():
+    python = ["Current thread 0x1 [python] (most recent call first):", '  File "a.py", line 1 in f']
+    c = ["", "Current thread's C stack trace (most recent call first):", '  Binary file "libc.so.6", at +0x3c050']
+    assert tidy_dump(last_dump(["Fatal Python error: Aborted", "", *python, *c])).splitlines() == python
 
 
 def test_equal_lines_count_once_whatever_their_rank_and_time():
