@@ -60,7 +60,7 @@ SURROUNDINGS = {
     "mark.ranks": ("import pytest\nif __name__ != '__main__':\n    import torch, torch.distributed as dist", AS_A_TEST),
 }
 NEEDS = {"torch": "torch", "install_abort_hook": "mpi4py"}  # both listen, so they get a network of their own
-NEEDS_A_CLUSTER = ("ray.md",)  # whose examples are only compiled here
+NEEDS_A_CLUSTER = ("ray.md",)  # whose examples are only compiled here, and run in tests/on_ray
 
 
 def blocks(language):

@@ -2,13 +2,12 @@
 
 import faulthandler
 import io
-import logging
 import os
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -17,15 +16,19 @@ from setproctitle import setproctitle
 from supervisor._child import afresh, context, function, preloading, script, stacks, worker
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
+from supervisor._child.imports import import_own
 from supervisor._child.leaving import exit_quickly
+from supervisor._child.log_records import print_log_records
 from supervisor._child.seeding import seed_libraries
 from supervisor._child.stopping import stopper
 from supervisor._wire import definitions, linux, protocol
+from supervisor._wire.frames import Decoder
 from supervisor._wire.page import Page
 
 _ROLES: dict[str, Callable[[Process, Any], None]] = {
     "function": function.run,
     "preloader": lambda process, assignment: preloading.run(process, assignment, main),
+    "ray": lambda process, cluster: import_own("supervisor._child.on_ray.driver").run(process, cluster),
     "script": script.run,
     "worker": worker.run,
 }
@@ -40,7 +43,9 @@ def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     if os.getppid() != keeper_pid:
         os._exit(1)
     _take_descriptors(fds)
-    control = Control(fds["control"])
+    control_socket = socket.socket(fileno=fds["control"])
+    control_socket.setblocking(True)
+    control = Control(control_socket)
     try:
         if not request["is_preloaded"]:  # else it stays as the imports have left it
             _enter_environment(request)
@@ -51,22 +56,21 @@ def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
         process = _become_python_child(request, control, fds)
         try:
             stopper.arm()
-            begin = control.receive()
-            if begin is None:
-                stopper.stop_here()
-            _ROLES[request["role"]](process, begin[1])
+            _ROLES[request["role"]](process, _receive_settings(control_socket))
         finally:
             stopper.disarm()
     except BaseException as error:
-        if stopper.is_stop(error):
-            with suppress(OSError):
-                control.report_in_flight(error.__context__)
-            exit_quickly(1 if control.has_failed else -signal.SIGTERM if stopper.signalled else 0)
-        control.report(error, after_stop=stopper.delivered)
-        asked_for = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 0
-        exit_quickly(asked_for % 256 or 1)
+        exit_quickly(control.report_end(error))
     if control.has_failed:
         exit_quickly(1)
+
+
+def _receive_settings(control: socket.socket) -> Any:
+    decoder = Decoder()
+    while data := control.recv(64 * 1024):
+        for _, settings in decoder.feed(data):
+            return settings
+    stopper.stop_here()
 
 
 def _take_descriptors(fds: dict[str, int]) -> None:
@@ -130,15 +134,7 @@ def _set_up_interpreter(request: dict[str, Any]) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    # Not a handler on the root logger, which would turn the user's `basicConfig()` into a no-op.
-    logging.lastResort = logging.StreamHandler()
-    logging.lastResort.setFormatter(_OneLineFormatter(logging.BASIC_FORMAT))
-    logging.root.setLevel(request["log_level"])
-
-
-class _OneLineFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return super().format(record).replace("\n", protocol.NEWLINE_IN_RECORD)
+    print_log_records(request["log_level"])
 
 
 def _disown() -> None:

@@ -1,36 +1,37 @@
 """The child's end of the control socket, on which errors travel apart from results."""
 
-import socket
+import signal
 import threading
 import time
 import traceback
-from typing import Any
+from contextlib import suppress
+from typing import Any, Protocol
 
 from supervisor._child.stopping import stopper
 from supervisor._wire import protocol
-from supervisor._wire.frames import Decoder, Message, frame
+from supervisor._wire.frames import frame
 from supervisor._wire.tracebacks import is_own
 from supervisor._wire.wrapper import capture
 
 
+class Line(Protocol):
+    """The socket, or in a Ray actor what stands in for it."""
+
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Control:
-    def __init__(self, fd: int) -> None:
-        self.socket = socket.socket(fileno=fd)
-        self.socket.setblocking(True)
+    def __init__(self, line: Line) -> None:
+        self.line = line
         self.has_failed = False
         self._lock = threading.RLock()
         self._reported: list[BaseException] = []
 
-    def receive(self) -> Message | None:
-        decoder = Decoder()
-        while data := self.socket.recv(64 * 1024):
-            for message in decoder.feed(data):
-                return message
-        return None
-
     def send(self, *message: Any) -> None:
         with stopper, self._lock:
-            self.socket.sendall(frame(message))
+            self.line.sendall(frame(message))
 
     def report(
         self,
@@ -56,3 +57,13 @@ class Control:
             files = [each.f_code.co_filename for each, _ in traceback.walk_tb(error.__traceback__)]
             if not all(is_own(name) or name.startswith("<frozen") for name in files):
                 self.report(error, after_stop=True, in_flight=True)
+
+    def report_end(self, error: BaseException) -> int:
+        """Deal with what has ended the child's role, and return its exit status. A negative one is a signal."""
+        if stopper.is_stop(error):
+            with suppress(OSError):
+                self.report_in_flight(error.__context__)
+            return 1 if self.has_failed else -signal.SIGTERM if stopper.signalled else 0
+        self.report(error, after_stop=stopper.delivered)
+        asked_for = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 0
+        return asked_for % 256 or 1

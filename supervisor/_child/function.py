@@ -12,7 +12,7 @@ from supervisor._wire.named import resolve
 
 def run(process: Process, settings: bytes) -> None:
     control = process.control
-    witness = Witness(control)
+    witness = Witness(process)
     call, args = pickle.loads(settings)
     call = resolve(call)
     control.send(protocol.READY, False)

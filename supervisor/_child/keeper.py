@@ -16,8 +16,8 @@ from typing import Any
 from supervisor._child.sweep import kill_group, sweep
 from supervisor._wire import protocol
 from supervisor._wire.frames import Decoder, Message, frame
+from supervisor._wire.linux import MAX_FDS_AT_ONCE
 
-_MAX_FDS = 253
 _READ_SIZE = 64 * 1024
 
 Birth = tuple[dict[str, Any], dict[str, int]]  # the request, and its descriptors by name
@@ -55,7 +55,7 @@ class Keeper:
                 self._reap()
             if ready.get(self._lifeline.fileno(), 0) & ~select.POLLOUT:
                 try:
-                    data, fds, _, _ = socket.recv_fds(self._lifeline, _READ_SIZE, _MAX_FDS)
+                    data, fds, _, _ = socket.recv_fds(self._lifeline, _READ_SIZE, MAX_FDS_AT_ONCE)
                 except ConnectionError:
                     return None
                 if not data:

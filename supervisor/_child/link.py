@@ -30,14 +30,17 @@ class Link:
         if not size:
             stopper.stop_here()
         for message in self._decoder.feed(self._buffer[:size]):
-            if message[0] == protocol.FREE:
-                assert self.region is not None
-                self.region.free(message[1])
-            elif message[0] == protocol.DISMISS:
-                self.dismissed = True
-                self.end_lanes()
-            else:
-                self.mailboxes[message[1]](message)
+            self._hand_over(message)
+
+    def _hand_over(self, message: Message) -> None:
+        if message[0] == protocol.FREE:
+            assert self.region is not None
+            self.region.free(message[1])
+        elif message[0] == protocol.DISMISS:
+            self.dismissed = True
+            self.end_lanes()
+        else:
+            self.mailboxes[message[1]](message)
 
     def end_lanes(self) -> None:
         for deliver in self.mailboxes:
@@ -47,10 +50,13 @@ class Link:
         data = frame(message)
         with self._sending:
             if self._released:
-                released = self._released[:]
-                del self._released[: len(released)]
-                data = frame((protocol.RELEASE, released)) + data
+                data = frame((protocol.RELEASE, self._take_released())) + data
             self.socket.sendall(data)
+
+    def _take_released(self) -> list[int]:
+        released = self._released[:]
+        del self._released[: len(released)]  # any thread may be adding to them
+        return released
 
     def claim(self, offset: int, size: int) -> Slot:
         return Slot(offset, size, self._released.append)

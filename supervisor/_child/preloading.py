@@ -33,7 +33,7 @@ def run(process: Process, settings: bytes, become_child: Callable[[dict[str, Any
     if birth is None:
         exit_quickly(0)
     keeper.close()
-    process.control.socket.close()
+    process.control.line.close()
     if "page" in process.fds:
         os.close(process.fds["page"])
     request, fds = birth

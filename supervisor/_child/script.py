@@ -20,7 +20,7 @@ from supervisor._wire import pickling, protocol
 def run(process: Process, arguments: list[str]) -> None:
     """`arguments` are those of `python`: a script or "-m" and a module, and then its own."""
     control, own_pid = process.control, os.getpid()
-    witness = Witness(control)
+    witness = Witness(process)
     reported: list[BaseException] = []
 
     def print_unless_reported(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

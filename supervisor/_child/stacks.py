@@ -30,7 +30,7 @@ def answer_requests() -> None:
 def _answer(_: int, interrupted: FrameType | None) -> None:
     if _answers is not None:
         with suppress(OSError):
-            os.write(_answers, _describe_threads(interrupted).encode(errors="backslashreplace"))
+            os.write(_answers, describe_threads(interrupted).encode(errors="backslashreplace"))
 
 
 def _disown() -> None:
@@ -41,10 +41,10 @@ def _disown() -> None:
         _answers = None
 
 
-def _describe_threads(interrupted: FrameType | None) -> str:
+def describe_threads(interrupted: FrameType | None, leave_out: tuple[str, ...] = ()) -> str:
     frames = sys._current_frames()
     if interrupted is not None:
         frames[threading.get_ident()] = interrupted
     names = {thread.ident: thread.name for thread in threading.enumerate()}
-    stacks = ((names.get(ident, ident), format_stack(frame)) for ident, frame in frames.items())
+    stacks = ((names.get(ident, ident), format_stack(frame, leave_out)) for ident, frame in frames.items())
     return "".join(f"Thread {name} (most recent call last):\n{stack}" for name, stack in stacks if stack) or "\n"

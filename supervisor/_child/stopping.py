@@ -1,5 +1,6 @@
 """Turning the request to stop into `Shutdown` or a cancellation: once, and only where that is safe."""
 
+import ctypes
 import signal
 import sys
 import threading
@@ -23,15 +24,17 @@ class _Stopper:
         self.signalled = False
         self.on_request: Callable[[BaseException | None, FrameType | None], None] = lambda *_: None
         self.on_delivery: list[Callable[[], None]] = []
+        self._thread = 0  # the main one, except in a Ray actor
         self._armed = False
         self._shields = 0
         self._cancel: Callable[[], object] | None = None
 
     def install(self) -> None:
+        self._thread = threading.get_ident()
         signal.signal(signal.SIGTERM, self.on_signal)
 
     def arm(self) -> None:
-        self._armed = True
+        self._thread, self._armed = threading.get_ident(), True
         self._deliver()
 
     def disarm(self) -> None:
@@ -48,11 +51,11 @@ class _Stopper:
 
     def __enter__(self) -> None:
         """Put the stop off until the block ends."""
-        if threading.current_thread() is threading.main_thread():
+        if threading.get_ident() == self._thread:
             self._shields += 1
 
     def __exit__(self, *_: object) -> None:
-        if threading.current_thread() is threading.main_thread():
+        if threading.get_ident() == self._thread:
             self._shields -= 1
             self._deliver()
 
@@ -85,9 +88,12 @@ class _Stopper:
             self.delivered = True
             for callback in self.on_delivery:
                 callback()
-            if self._cancel is None:
+            if self._cancel is not None:
+                self._cancel()
+            elif threading.get_ident() == self._thread:
                 raise Shutdown
-            self._cancel()
+            else:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(Shutdown))
 
 
 stopper = _Stopper()

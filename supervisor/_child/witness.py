@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from types import FrameType
 
-from supervisor._child.control import Control
+from supervisor._child.context import Process
 from supervisor._child.stopping import stopper
 from supervisor._wire import protocol
 from supervisor._wire.tracebacks import format_frames_of, format_stack
@@ -18,8 +18,9 @@ from supervisor._wire.tracebacks import format_frames_of, format_stack
 class Witness:
     """Making one sets it to watch."""
 
-    def __init__(self, control: Control) -> None:
-        self._control = control
+    def __init__(self, process: Process) -> None:
+        self._control = process.control
+        self._control_fd = process.fds["control"]
         self._speaking = threading.RLock()
         self._has_told_stack = False
         stopper.on_request = self._testify
@@ -66,7 +67,7 @@ class Witness:
 
     def _await_stop(self, milliseconds: int | None) -> bool:
         poller = select.poll()
-        poller.register(self._control.socket, select.POLLRDHUP)
+        poller.register(self._control_fd, select.POLLRDHUP)
         return bool(poller.poll(milliseconds))
 
 

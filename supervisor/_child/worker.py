@@ -20,9 +20,12 @@ from supervisor._wire.named import resolve
 
 def run(process: Process, settings: tuple[int, bytes]) -> None:
     region_base, pickled = settings
+    work_through(Link(process.fds["data"], process.fds.get("arena"), region_base), process, pickled)
+
+
+def work_through(link: Link, process: Process, pickled: bytes) -> None:
     assignment: Assignment = pickle.loads(pickled)
     call = resolve(assignment.call)
-    link = Link(process.fds["data"], process.fds.get("arena"), region_base)
     if assignment.is_source:
         lane = SourceLane(process, link, assignment.encoder() if assignment.encoder else None)
         process.control.send(protocol.READY, True)

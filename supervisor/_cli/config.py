@@ -31,7 +31,7 @@ _SPELLINGS: Keys = {
     "name": values.text,
     "on_error": values.text,
     "ordered": values.switch,
-    "ray": values.table,
+    "ray": values.ray_options,
     "recycle_above": values.size,
     "timeout": values.duration,
 }

@@ -31,7 +31,7 @@ def plan(config: Config, *, keep_output: int = 0, notes: int | None = None) -> L
         ends = replace(ends, sink=config.sink)
     try:
         return lay_out(config.stages, config.options, ends)
-    except ValueError as error:
+    except (ValueError, ModuleNotFoundError) as error:
         raise BadConfig(str(error)) from None
 
 

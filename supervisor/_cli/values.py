@@ -6,6 +6,7 @@ Each converter leaves alone what it does not recognise as its own, for the optio
 import contextlib
 import re
 from collections.abc import Mapping
+from typing import cast
 
 _QUANTITY = re.compile(r"\s*(?P<number>\d+\.?\d*|\.\d+)\s*(?P<unit>[A-Za-z]*)\s*")
 _HIGHEST_PORT = 65535
@@ -62,6 +63,16 @@ def table(value: object) -> object:
     if not isinstance(value, dict):
         raise ValueError(f"must be a table, such as {{ size = 128 }}, not {value!r}")
     return value
+
+
+def ray_options(value: object) -> object:
+    spellings = {"start_timeout": duration, "memory": size, "num_cpus": _amount, "num_gpus": _amount}
+    options = cast(dict[str, object], table(value))
+    return {key: spellings[key](each) if key in spellings else each for key, each in options.items()}
+
+
+def _amount(value: object) -> object:
+    return _quantity(value, {"": 1}, "a number") if isinstance(value, str) else value
 
 
 def _quantity(spelled: str, units: Mapping[str, float], expected: str) -> float:

@@ -128,7 +128,8 @@ def alike(failures: Iterable[Failure]) -> list[list[Failure]]:
 
 
 def where(failure: Failure) -> str:
-    return describe_place(failure.process, failure.stage, failure.item_index, failure.item)
+    host = failure.host if failure.ray_node else None
+    return describe_place(failure.process, failure.stage, failure.item_index, failure.item, host)
 
 
 def headline(failure: Failure) -> str:

@@ -47,7 +47,7 @@ class Job:
         self.calls = len(origins)
         self.id = 0  # new each time that it is sent
         self.attempt = 0
-        self.alone = False  # a suspect in a crash, to be run with nothing beside it
+        self.alone = 0  # for suspects in a crash: how many may run together, with nothing beside them
         self.done = 0
         self.received = 0
         self.received_before_call = 0
@@ -70,8 +70,9 @@ class Job:
         """Keep the first `calls` calls, and return the others as a new job."""
         self.items, items = split_chunks(self.items, calls * self.batch)
         rest = Job(self.position + calls, items, self.batch, self.origins[calls:])
+        rest.alone = self.alone
         if calls == 0:
-            rest.attempt, rest.alone = self.attempt, self.alone
+            rest.attempt = self.attempt
         if calls == self.done:
             # What a generator's interrupted call has yielded must not be delivered again.
             rest.received = self.received - self.received_before_call

@@ -16,6 +16,9 @@ from supervisor._core.reorder import Reorderer
 from supervisor._core.roster import Lane, Roster, Watch, Worker
 from supervisor._core.sizing import JOB_WEIGHT, Sizer
 
+# Among very many suspects, one more crash costs less than trying them all one by one.
+_SUSPECTS_TOGETHER = 64
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
@@ -89,11 +92,11 @@ class Ledger:
         roster = self.roster
         while self._returned:
             job = self._returned[0]
-            lane = roster.find(job.position, fresh=False, alone=job.alone, index=self._turn(job.position))
+            lane = roster.find(job.position, fresh=False, alone=bool(job.alone), index=self._turn(job.position))
             if lane is None:
                 return  # nothing may overtake it
             heapq.heappop(self._returned)
-            size = self._size_for(lane, job.calls)
+            size = min(self._size_for(lane, job.calls), job.alone or job.calls)
             if size < job.calls:
                 heapq.heappush(self._returned, self._order.split(job, size))
             self._send(lane, job)
@@ -281,6 +284,17 @@ class Ledger:
         lane.after_failure = True
         return call
 
+    def isolate_all(self, lane: Lane, now: float) -> list[Job]:
+        """As `isolate`, for a lane that may have been in any of the calls that it has not reported."""
+        held = []
+        for job in list(lane.jobs):
+            self.roster.unassign(lane, job)
+            if not job.dropped:
+                if job.done < job.calls:
+                    held.append(self._order.split(job, job.done))
+                self._order.finish(job, now)
+        return held
+
     def vacate(self, lane: Lane, now: float) -> None:
         for job in list(lane.jobs):
             self._take_back(lane, job, now)
@@ -301,7 +315,8 @@ class Ledger:
         self._order.finish(call, now)
 
     def acquit(self, call: Job, *, alone: bool) -> None:
-        call.alone = call.alone or alone
+        if alone:
+            call.alone = 1 if call.alone or call.calls <= _SUSPECTS_TOGETHER else _SUSPECTS_TOGETHER
         heapq.heappush(self._returned, call)
 
     def cut_at(self, call: Job, now: float) -> None:

@@ -14,13 +14,21 @@ Dispatch = Literal["balanced", "round_robin"]
 
 NO_RETRIES_FOR_GENERATORS = "retries cannot be used with a generator: its first results may have been delivered"
 
+_NOT_FOR_RAY = {
+    "lifetime": "no actor may outlive the run",
+    **dict.fromkeys(["max_restarts", "max_task_retries"], "use the stage's retries"),
+    **dict.fromkeys(["max_concurrency", "concurrency_groups", "max_pending_calls"], "use the stage's concurrency"),
+    **dict.fromkeys(["name", "get_if_exists"], "each worker is an actor of its own"),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One step of a pipeline, and the worker processes that run it.
 
     `call` is a function, a coroutine function, a generator function (any number of results per item), or a
-    class, which is built once per worker, called per item and `close()`d at the end.
+    class, which is built once per worker, called per item and `close()`d at the end. With `ray`, the workers are
+    Ray actors with those options.
     """
 
     call: Callable[..., Any]
@@ -38,6 +46,7 @@ class Stage:
     recycle_after: int | None = None
     recycle_above: int | None = None
     preload: bool = False
+    ray: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.call):
@@ -69,6 +78,21 @@ class Stage:
         check_choice("on_error", self.on_error, "stop", "skip")
         if self.max_skipped != math.inf:
             check_count("max_skipped", self.max_skipped, least=0)
+        if self.ray is not None:
+            self._check_ray(self.ray)
+
+    def _check_ray(self, options: object) -> None:
+        if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
+            raise TypeError(f"ray must map the names of Ray's actor options to values, not {options!r}")
+        for key, reason in _NOT_FOR_RAY.items():
+            if key in options:
+                raise ValueError(f"ray cannot set {key}: {reason}")
+        if "start_timeout" in options:
+            check_seconds("ray: start_timeout", options["start_timeout"], zero=False)
+        if self.workers == "auto":
+            raise ValueError("workers must be a number with ray: 'auto' counts only this machine's CPUs")
+        if self.preload:
+            raise ValueError("preload cannot be used with ray: an actor is not forked")
 
 
 @dataclass(frozen=True, kw_only=True)

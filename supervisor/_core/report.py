@@ -31,6 +31,7 @@ class Failure:
     log_tail: list[str] = field(default_factory=list, repr=False)
     error_lines: list[str] = field(default_factory=list, repr=False)  # of `log_tail`, if it has no traceback
     consequence: bool = False
+    ray_node: str | None = None  # Ray's id of `host`, if the process was an actor
 
 
 @dataclass(kw_only=True)

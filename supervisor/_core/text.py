@@ -1,5 +1,8 @@
 """Users' text, made fit to show."""
 
+from collections.abc import Iterable
+from itertools import groupby
+
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
 _REORDERING = (0x2028, 0x2029, *range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*_CONTROLS, *_REORDERING) if chr(code) not in "\t\n"}
@@ -28,9 +31,16 @@ def describe_size(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
-def describe_place(process: str, stage: str | None, item_index: int | None, item: str | None) -> str:
+def describe_numbers(numbers: Iterable[int]) -> str:
+    """Such as "3, 4, 7 to 20"."""
+    runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return ", ".join(f"{span[0]} to {span[-1]}" if len(span) > 4 else ", ".join(map(str, span)) for span in spans)
+
+
+def describe_place(process: str, stage: str | None, item_index: int | None, item: str | None, host: str | None) -> str:
     """Such as "in worker process 2 (stage decode, item 37: 'a.jpg')"."""
-    details = [] if stage is None else [f"stage {stage}"]
+    details = [f"{label} {value}" for label, value in (("host", host), ("stage", stage)) if value is not None]
     if item_index is not None:
         details.append(f"item {item_index}" if item is None else f"item {item_index}: {item}")
     return f"in {process} ({', '.join(details)})" if details else f"in {process}"

@@ -9,7 +9,6 @@ from supervisor._core.chunk import source_index
 from supervisor._core.lifecycle import State
 from supervisor._runtime.child import Child
 from supervisor._runtime.group import Group
-from supervisor._runtime.machine import private_memory
 from supervisor._runtime.worker import WorkerProcess
 from supervisor._wire import page
 
@@ -43,7 +42,7 @@ class Census:
                 "state": _state_of(child),
                 "item_index": _item_of(child, is_generator=child.spec.stage in generators),
                 "rate": rates.get(child.serial),
-                "memory": private_memory(child.record.pid or 0),
+                "memory": child.memory,
             }
             for child in self._group.children
             if not child.spec.errand

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from supervisor._runtime.child import Child
+from supervisor._runtime.preloader import Preloader
+from supervisor._runtime.remote_worker import RemoteWorker
 from supervisor._wire import protocol
 from supervisor._wire.tracebacks import tidy_dump
 
@@ -15,8 +17,10 @@ _LOOKS = {protocol.TELL_STACKS: 25, protocol.DUMP_STACKS: 100}
 
 async def stacks_of(child: Child) -> str:
     """The stacks, or in brackets why there are none."""
-    if child.spec.role == "preloader":
-        return "(it only forks workers)"
+    if isinstance(child, Preloader):
+        return "(it only starts workers)"
+    if isinstance(child, RemoteWorker):
+        return (await child.ask_for_stacks() or "(it did not answer)").strip("\n") or "(in none of your code)"
     if (file := _answer_file(child.record.pid)) is None:
         return "(a command, whose stacks cannot be read)" if child.spec.role == "command" else "(it cannot be asked)"
     with suppress(OSError):  # it has ended

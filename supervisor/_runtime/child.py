@@ -9,7 +9,7 @@ import time
 from supervisor._core import lifecycle
 from supervisor._core.blame import Evidence
 from supervisor._core.lifecycle import Action, Event, State
-from supervisor._core.logscan import last_traceback
+from supervisor._core.logscan import last_dump, last_traceback
 from supervisor._core.report import Ended, Failure, Kind, ProcessRecord
 from supervisor._core.text import describe_size
 from supervisor._runtime.channel import Channel
@@ -23,6 +23,7 @@ from supervisor._runtime.reactor import Timer
 from supervisor._runtime.spec import Spec
 from supervisor._wire import page, protocol
 from supervisor._wire.frames import Message
+from supervisor._wire.linux import private_memory
 from supervisor._wire.page import Page, create_page_file
 from supervisor._wire.tracebacks import tidy_dump
 from supervisor._wire.wrapper import Caught
@@ -75,6 +76,10 @@ class Child:
                 if is_out_of_descriptors(error) or "page" in fds.theirs:
                     raise
         return Page(None, self.spec.lanes)
+
+    @property
+    def memory(self) -> int:
+        return private_memory(self.record.pid or 0)
 
     # What can be done to it
 
@@ -175,7 +180,7 @@ class Child:
     def _on_exit(self, status: int, peak_memory: int, at: float) -> None:
         self._close()
         state, self.state = self.state, State.GONE
-        self.record.stack = tidy_dump(self.page.read_stacks())
+        self.record.stack = self._last_stacks()
         self.record.exit_code, self.record.signal = (status, None) if status >= 0 else (None, signal_name(status))
         if state is State.DUMPING and status == -protocol.DUMP_AND_DIE:
             self.record.signal = "SIGKILL"  # to users it is one kill, and how we got the stack is our affair
@@ -275,6 +280,9 @@ class Child:
 
     def _open_more(self, fds: Descriptors) -> None:
         pass
+
+    def _last_stacks(self) -> str | None:
+        return tidy_dump(self.page.read_stacks() if self.page.shared else last_dump(list(self.output.tail)) or "")
 
     def _may_finish(self, state: State) -> bool:
         return self._was_dismissed

@@ -7,20 +7,24 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from supervisor._core.blame import Evidence
+from supervisor._core.chunk import source_index
 from supervisor._core.job import Job
 from supervisor._core.ledger import Ledger, Verdict
 from supervisor._core.lifecycle import State
 from supervisor._core.options import NO_RETRIES_FOR_GENERATORS
 from supervisor._core.roster import Lane
+from supervisor._core.text import describe_numbers
 from supervisor._runtime.findings import evidence_of, log_failure
 from supervisor._runtime.group import Group
 from supervisor._runtime.inquest import Hang, hold_inquest
-from supervisor._runtime.machine import private_memory
 from supervisor._runtime.preloader import Preloader
+from supervisor._runtime.ray_driver import RayDriver
+from supervisor._runtime.remote_worker import RemoteWorker
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.vault import Vault
 from supervisor._runtime.watchdog import PAUSED, Watchdog
 from supervisor._runtime.worker import WorkerProcess
+from supervisor._wire.assignment import Cluster
 from supervisor._wire.wrapper import capture
 
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -45,6 +49,11 @@ class Post:
     recycle_above: int | None = None
     caps_threads: bool = True
     preload: bool = False
+    ray: Cluster | None = None
+
+    @property
+    def has_own_keeper(self) -> bool:
+        return self.preload or self.ray is not None
 
 
 class Employer(Protocol):
@@ -83,17 +92,21 @@ class Crew:
             self._watchdogs.append(Watchdog(group.reactor, post.suspension_limit, self._suspended, self._on_frozen))
 
     async def start(self) -> None:
-        if self.post.preload:
+        if self.post.has_own_keeper:
             self.preload()
         else:
             await self._hire_all()
 
     def preload(self) -> None:
-        """Import the callable afresh. Workers hired from now on are forked from that."""
+        """Import the callable afresh, or connect to Ray afresh. Workers hired from now on come from that."""
         if self._preloader is not None:
             self._preloader.retire()
-        if not self._group.is_stopping:
-            post = self.post
+        if self._group.is_stopping:
+            return
+        post = self.post
+        if post.ray is not None:
+            self._preloader = RayDriver(self._group, post.stage, post.ray)
+        else:
             spec = Spec(
                 name="preloading process", role="preloader", settings=post.assignment, env=self._env(), stage=post.stage
             )
@@ -122,7 +135,7 @@ class Crew:
         self.stop_watching()
         self.post, self._has_started = post, False
         self._set_watchdogs()
-        if post.preload:
+        if post.has_own_keeper:
             self.preload()
         elif self._preloader is not None:
             self._preloader.retire()
@@ -170,9 +183,8 @@ class Crew:
         )
         self._generations[index] += 1
         keeper = self._preloader.line if self._preloader else None
-        self.processes[index] = WorkerProcess(
-            self._group, spec, self, depth=post.depth, quota=post.recycle_after, keeper=keeper
-        )
+        kind = WorkerProcess if post.ray is None else RemoteWorker
+        self.processes[index] = kind(self._group, spec, self, depth=post.depth, quota=post.recycle_after, keeper=keeper)
 
     # Timeouts
 
@@ -217,7 +229,7 @@ class Crew:
     def on_ready(self, process: WorkerProcess, is_generator: bool) -> None:
         ledger = self.ledger
         ledger.generator = is_generator
-        ledger.single_calls |= not process.page.shared  # only then can a crash be put down to one item
+        ledger.single_calls |= not process.takes_long_jobs
         if is_generator and ledger.policy.retries:
             self._group.fail(evidence_of(capture(ValueError(NO_RETRIES_FOR_GENERATORS)), process.spec.name))
         elif process.state is State.RUNNING:
@@ -227,7 +239,7 @@ class Crew:
     def on_job_end(self, process: WorkerProcess) -> None:
         worker, limit = process.worker, self.post.recycle_above
         self._deaths_without_work[worker.index] = 0
-        if limit is not None and not worker.retiring and private_memory(process.record.pid or 0) > limit:
+        if limit is not None and not worker.retiring and process.memory > limit:
             worker.retiring = True
         if worker.is_spent:
             self.ledger.remove(worker, time.monotonic())
@@ -258,6 +270,8 @@ class Crew:
         may_go_on = self.post.survives_deaths and not self._group.is_closing
         if was_unwanted and not self._group.is_closing:  # a serial loop would never have made that call
             log_failure("warning", evidence.failure, " in a call that was no longer wanted")
+            for call in suspects:
+                ledger.acquit(call, alone=True)
         elif may_go_on and culprit is not None and is_certain:
             self._deaths_without_work[worker.index] = 0
             evidence.failure.item_index = culprit.item_index
@@ -278,9 +292,8 @@ class Crew:
         if culprit is not None:
             evidence.failure.item_index = culprit.item_index
         elif suspects:
-            evidence.failure.message += (
-                f", with items {', '.join(str(call.item_index) for call in sorted(suspects))} in progress"
-            )
+            indices = (source_index(origin) for job in suspects for origin in job.origins)
+            evidence.failure.message += f", with items {describe_numbers(indices)} in progress"
         for call in suspects:
             if call is not culprit:
                 self.ledger.acquit(call, alone=True)

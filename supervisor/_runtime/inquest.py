@@ -17,7 +17,7 @@ class Hang(NamedTuple):
 
 
 class Finding(NamedTuple):
-    suspects: list[Job]  # the wanted calls that were in progress; the ledger awaits a word on each
+    suspects: list[Job]  # the wanted calls that may have been in progress; the ledger awaits a word on each
     culprit: Job | None  # the likeliest
     is_certain: bool  # nothing else was running
 
@@ -26,6 +26,10 @@ def hold_inquest(process: WorkerProcess, ledger: Ledger, hang: Hang | None) -> F
     """Take in what the worker had finished, and take its calls in progress from it."""
     now = time.monotonic()
     active = [lane for lane in process.worker.lanes if lane.jobs and process.has_begun(lane)]
+    if not process.has_told_all:
+        held = [job for lane in active for job in ledger.isolate_all(lane, now)]
+        only = held[0] if len(held) == 1 and held[0].calls == 1 and len(active) == 1 else None
+        return Finding(held, only, is_certain=only is not None)
     if hang is not None:  # a call that ended just as it was being killed is guilty of nothing
         likeliest = hang.lane if hang.lane in active and process.mark(hang.lane) == hang.mark else None
     elif len(active) == 1:

@@ -9,10 +9,12 @@ from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._runtime.crew import Post
 from supervisor._runtime.machine import usable_cpus
+from supervisor._runtime.ray_driver import find_cluster
 from supervisor._wire.assignment import Assignment
 from supervisor._wire.definitions import ship
 
 _ROUND_ROBIN_DEPTH = 16  # its jobs are single calls, so a worker needs more of them at hand
+_RAY_DEPTH = 12  # so that many jobs share one way there and back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,13 +67,14 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             assignment=_ship(assignment, stage),
             batched=stage.batch is not None,
             fds=ends.sink_fds if is_sink else {},
-            depth=_ROUND_ROBIN_DEPTH if policy.round_robin else 2,
+            depth=_depth(stage, policy),
             timeout=stage.timeout,
             suspension_limit=stage.timeout or longest_timeout,
             survives_deaths=survives,
             recycle_after=stage.recycle_after and -(-stage.recycle_after // policy.batch),
             recycle_above=stage.recycle_above,
             preload=stage.preload,
+            ray=None if stage.ray is None else find_cluster(stage.ray, stage.timeout),
         )
         laid_out.append((policy, post))
 
@@ -100,6 +103,12 @@ def _policy(stage: Stage, workers: int, options: PipelineOptions, *, is_sink: bo
         max_skipped=stage.max_skipped if stage.on_error == "skip" else 0,
         is_sink=is_sink,
     )
+
+
+def _depth(stage: Stage, policy: Policy) -> int:
+    if policy.round_robin:
+        return _ROUND_ROBIN_DEPTH
+    return _RAY_DEPTH if stage.ray is not None and stage.recycle_above is None else 2
 
 
 def _unique(name: str, taken: list[str | None]) -> str:

@@ -1,7 +1,6 @@
 """What the kernel says about this machine and our share of it."""
 
 import math
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,12 +20,6 @@ def usable_cpus() -> int:
             if quota > 0:
                 cpus = min(cpus, math.ceil(quota / period))
     return cpus
-
-
-def private_memory(pid: int) -> int:
-    """Resident bytes, less those of files and shared memory. 0 if the process is gone."""
-    fields = _read(Path(f"/proc/{pid}/statm")).split()
-    return (int(fields[1]) - int(fields[2])) * mmap.PAGESIZE if fields else 0
 
 
 class OomKills:

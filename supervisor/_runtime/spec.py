@@ -20,7 +20,7 @@ _START_UP_PREFIXES = ("PYTHON", "LD_", "MALLOC_")
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     name: str
-    role: Literal["command", "function", "preloader", "script", "worker"]
+    role: Literal["command", "function", "preloader", "ray", "script", "worker"]
     settings: Any = None  # the command's arguments, or what the role's `run` is given
     env: Mapping[str, str | None] = field(default_factory=dict)  # on top of the host's; None removes
     cwd: str | None = None

@@ -129,6 +129,16 @@ class WorkerProcess(Child):
 
     # What the page tells
 
+    @property
+    def takes_long_jobs(self) -> bool:
+        """With no page to read, only a job of one call lets a crash be put down to an item."""
+        return self.page.shared
+
+    @property
+    def has_told_all(self) -> bool:
+        """Whether every call that it has finished is known to us, or can be read from the page."""
+        return True
+
     def mark(self, lane: Lane) -> object:
         """Stays the same for as long as the lane is in one call and gives no heartbeat."""
         area = self.page.lanes[lane.index]

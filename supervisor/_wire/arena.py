@@ -56,13 +56,21 @@ class Arena:
                 owner.slot = slot  # type: ignore[attr-defined]
                 view = memoryview(owner).cast("B")
         if view is None:
-            view = memoryview(bytearray(slot.size))
-            filled = 0
-            while filled < slot.size:
-                filled += os.preadv(self.fd, [view[filled:]], slot.offset + filled) or slot.size
+            view = self.copy_out(slot.offset, slot.size)
         (count,) = struct.unpack_from("q", view)
         sizes = struct.unpack_from(f"{count}q", view, 8)
         return [view[start : start + size] for start, size in zip(_layout(sizes), sizes, strict=False)]
+
+    def copy_out(self, offset: int, size: int) -> memoryview:
+        view, filled = memoryview(bytearray(size)), 0
+        while filled < size:
+            filled += os.preadv(self.fd, [view[filled:]], offset + filled) or size
+        return view
+
+    def copy_in(self, offset: int, data: memoryview) -> None:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self.fd, data[written:], offset + written)
 
 
 class Region:

@@ -17,6 +17,8 @@ _libc.mmap.argtypes = (
 _libc.fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 _libc.prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
+MAX_FDS_AT_ONCE = 253  # in one message on a socket
+
 _SYS_PIDFD_OPEN = 434
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -42,6 +44,16 @@ def adopt_orphans() -> None:
 
 def die_with_parent(signal_number: int) -> None:
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0))
+
+
+def private_memory(pid: int) -> int:
+    """Resident bytes, less those of files and shared memory. 0 if the process is gone."""
+    try:
+        with open(f"/proc/{pid}/statm") as file:
+            _, resident, shared, *_ = map(int, file.read().split())
+    except (OSError, ValueError):
+        return 0
+    return (resident - shared) * mmap.PAGESIZE
 
 
 def memfd_create(name: str) -> int:

@@ -13,6 +13,9 @@ NOT_STARTED = 4  # child id, reason
 EXITED = 5  # child id, status (negative: a signal), peak memory, when
 SUSPENDED = 6  # child id, signal (0: it runs again)
 SURVIVORS = 7  # the pids that SIGKILL did not end
+# From the Ray driver, which is the keeper of a stage's actors.
+PLACED = 30  # child id, host, Ray's id of the node
+LOST = 31  # child id, kind of failure, what happened
 
 # Control socket, to a child. Its end is a request to stop.
 BEGIN = 10  # the role's settings, pickled
@@ -25,12 +28,17 @@ CALL_FAILED = 14  # lane, then as FAILED
 STOPPING = 15  # the main thread's stack
 TOTAL = 16  # how many items the source has
 BEAT = 17  # a heartbeat, where there is no shared memory to note it in
+# From an actor, whose memory the supervisor cannot read.
+MEMORY = 32  # bytes
+RECALL_NOTED = 33
+STACKS = 34  # every thread's, whether it will say nothing after this
 
 # Data socket, to a worker. Its end is a request to stop.
 JOB = 20  # lane, job id, chunks, calls, origins, attempt, allowance, whether it follows a failure
 RESUME = 21  # lane, allowance
 FREE = 22  # offsets of its own slots that nobody uses any more
 DISMISS = 23
+RECALL = 35  # to an actor, in place of the status page: lane, recalled, abandoned
 
 # Data socket, from a worker.
 RESULTS = 24  # lane, job id, first, chunk, calls done, ends, seconds, one of the states below

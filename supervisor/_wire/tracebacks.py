@@ -4,6 +4,7 @@ import ast  # noqa: F401  # `traceback` would import it at the worst moment, in 
 import os
 import re
 import traceback
+from itertools import dropwhile
 from types import FrameType, TracebackType
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -30,8 +31,12 @@ def format_exception(error: BaseException, *, in_flight: bool = False) -> str:
     return "".join(summary.format(chain=True))
 
 
-def format_stack(frame: FrameType) -> str:
-    return "".join(traceback.format_list(_users_frames(traceback.extract_stack(frame)[1:])))
+def format_stack(frame: FrameType, leave_out: tuple[str, ...] = ()) -> str:
+    """`leave_out` are the paths of further code that leads to the user's."""
+    frames = dropwhile(
+        lambda each: each.filename.startswith((_OWN_FOLDER, *leave_out)), traceback.extract_stack(frame)[1:]
+    )
+    return "".join(traceback.format_list(_users_frames(list(frames))))
 
 
 def format_frames_of(error: BaseException) -> str:

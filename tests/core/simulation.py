@@ -18,6 +18,7 @@ class Step:
     policy: Policy
     fanout: int | None = None  # a generator yields 0 to this many results
     faults: dict = field(default_factory=dict)
+    remote: bool = False  # as a Ray actor: a crash takes with it what has not arrived
 
     def results(self, argument):
         key = sum(argument) % 1_000_003
@@ -116,7 +117,7 @@ class FakeLane:
 class FakeProcess:
     def __init__(self, world, ledger, step, index):
         self.world, self.ledger, self.step = world, ledger, step
-        self.worker = Worker(self, index, step.policy.concurrency, depth=2, quota=world.quota)
+        self.worker = Worker(self, index, step.policy.concurrency, depth=12 if step.remote else 2, quota=world.quota)
         self.lanes = [FakeLane(self, lane) for lane in self.worker.lanes]
         self.frames = deque()
         self.crashed = False
@@ -165,7 +166,9 @@ class FakeProcess:
 
     def act(self):
         rng = self.world.rng
-        if self.frames and (self.crashed or rng.random() < 0.5):
+        if self.crashed and self.step.remote and rng.random() < 0.5:
+            self.replace()  # what was on its way is lost
+        elif self.frames and (self.crashed or rng.random() < 0.5):
             self.deliver()
         elif self.crashed or self.worker.is_spent:
             self.replace()
@@ -175,12 +178,15 @@ class FakeProcess:
     def replace(self):
         suspects = []
         for fake in self.lanes:
-            if fake.lane.jobs and fake.lane.jobs[0].id == fake.job_id:
+            if self.step.remote:
+                suspects += self.ledger.isolate_all(fake.lane, 0)
+            elif fake.lane.jobs and fake.lane.jobs[0].id == fake.job_id:
                 self.ledger.salvage(fake.lane, 0)
                 suspects += filter(None, [self.ledger.isolate(fake.lane, 0)])
         self.ledger.remove(self.worker, 0)
         # A crash in a call that nobody wants any more must not be charged to the one beside it.
-        if len(suspects) == 1 and (len(self.lanes) == 1 or suspects[0].alone):
+        is_single = len(suspects) == 1 and suspects[0].calls == 1
+        if is_single and ((len(self.lanes) == 1 and not self.step.remote) or suspects[0].alone):
             self.charge(suspects.pop())
         for call in suspects:
             self.ledger.acquit(call, alone=True)

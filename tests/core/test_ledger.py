@@ -26,7 +26,7 @@ def pipelines(draw, *, ordered=True, faults=False, skip=False):
             max_skipped=math.inf if skip else 0,
         )
         bad = st.dictionaries(st.integers(0, 22), st.sampled_from(["raise", "crash"]), max_size=2 * faults)
-        steps.append(Step(policy, fanout, draw(bad)))
+        steps.append(Step(policy, fanout, draw(bad), remote=draw(st.booleans())))
     return steps
 
 

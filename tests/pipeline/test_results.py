@@ -11,7 +11,6 @@ import pytest
 
 from supervisor import Pipeline, Stage, current
 from tests import jobs
-from tests.processes import descendants, titled
 from tests.running import collect, run
 
 
@@ -98,7 +97,7 @@ async def test_every_kind_of_source_on_the_same_warm_workers():
         Dataset(),
     ]
     async with Pipeline(Stage(lambda item: (item, os.getpid()))) as pipeline:
-        worker = titled("worker process 0").pid
+        ((_, worker),) = await collect(pipeline, [0])
         for source in sources:
             assert await collect(pipeline, source) == [(item, worker) for item in range(3)]
 
@@ -221,7 +220,7 @@ async def test_a_class_is_built_once_per_worker_and_closed(tmp_path):
         await collect(pipeline, range(10))
         await collect(pipeline, range(10))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["built\nclosed\n"] * 2
-    assert [(each.name, each.ended) for each in pipeline.report.processes] == [
+    assert [(each.name, each.ended) for each in pipeline.report.processes if "process" in each.name] == [
         ("dispatching process", "finished"),
         ("worker process 0", "finished"),
         ("worker process 1", "finished"),
@@ -230,15 +229,16 @@ async def test_a_class_is_built_once_per_worker_and_closed(tmp_path):
 
 async def test_break_ends_the_pass_and_keeps_the_workers():
     async with Pipeline(Stage(jobs.double, workers=2)) as pipeline:
-        before = descendants()
         for _ in range(5):
             stream = pipeline.stream(itertools.count)
             async for result in stream:
                 if result == 20_000:
                     break
             assert await collect(pipeline, range(500)) == DOUBLED
-        workers = [titled(f"worker process {n}") for n in range(2)]
-    assert set(workers) <= set(before)
+    assert [each.name for each in pipeline.report.processes if "worker" in each.name] == [
+        "worker process 0",
+        "worker process 1",
+    ]
     assert pipeline.report.outcome == "completed"
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from supervisor import Pipeline, ProcessFailed, Stage, current
 from tests import jobs
-from tests.processes import titled, until
+from tests.processes import until
 from tests.running import collect, run, run_failing
 
 KINDS = {"raise": "exception", "segfault": "signal", "exit": "exit", "sleep": "timeout", "gil": "timeout"}
@@ -133,9 +133,9 @@ async def test_recycle_above():
 
 
 async def test_an_idle_worker_that_dies_is_replaced_and_no_item_is_charged():
-    async with Pipeline(Stage(jobs.same, on_error="skip")) as pipeline:
-        titled("worker process 0").send_signal(signal.SIGKILL)
-        assert await collect(pipeline, range(100)) == list(range(100))
+    async with Pipeline(Stage(lambda item: item or os.getpid(), on_error="skip")) as pipeline:
+        os.kill(*await collect(pipeline, [None]), signal.SIGKILL)
+        assert await collect(pipeline, range(1, 100)) == list(range(1, 100))
     assert pipeline.report.skipped == []
 
 

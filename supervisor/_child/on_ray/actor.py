@@ -1,0 +1,103 @@
+"""The actor. Ray keeps the main thread, so the worker has one of its own."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+from importlib import metadata
+from typing import Any
+
+import ray
+
+from supervisor._child import context, worker
+from supervisor._child.context import Current, Process
+from supervisor._child.control import Control
+from supervisor._child.leaving import flush_output
+from supervisor._child.log_records import print_log_records
+from supervisor._child.on_ray.link import ActorLink
+from supervisor._child.on_ray.outbox import ControlLine, Outbox, Parcel, text_stream
+from supervisor._child.seeding import seed_libraries
+from supervisor._child.stacks import describe_threads
+from supervisor._child.stopping import stopper
+from supervisor._wire import definitions, linux, page, protocol
+from supervisor._wire.frames import Message, frame
+from supervisor._wire.page import Page
+
+_NOT_USERS_CODE = (os.path.dirname(ray.__file__) + os.sep, threading.__file__)
+
+
+class Worker:
+    """The driver has at most one `push` and one `pull` under way, which keeps each direction in order."""
+
+    def locate(self) -> tuple[int, str, str, str | None]:
+        return os.getpid(), socket.gethostname(), ray.get_runtime_context().get_node_id(), our_version()
+
+    def begin(self, request: dict[str, Any], settings: tuple[int, bytes], has_arena: bool, linger: float) -> None:
+        region_base, assignment = settings
+        self._outbox = Outbox(linger)
+        identity = Current(*request["identity"])
+        self._link = ActorLink(self._outbox, region_base, has_arena=has_arena)
+        self._process = Process(identity, Control(ControlLine(self._outbox)), Page(None, request["lanes"]), {})
+        self._settle_in(request, identity)
+        threading.Thread(target=self._work, args=(assignment,), name=identity.name, daemon=True).start()
+
+    def push(self, slots: list[tuple[int, Any]], messages: list[Message | None]) -> None:
+        for offset, contents in slots:
+            self._link.lease(offset, memoryview(contents))
+        for message in messages:
+            if message is not None and message[0] == protocol.SIGNAL:
+                self._on_signal(message[1])
+            elif message is not None and message[0] == protocol.RECALL:
+                words = self._process.page.lanes[message[1]].words
+                words[page.RECALLED], words[page.ABANDONED] = message[2:]
+                self._outbox.put("control", frame((protocol.RECALL_NOTED,)), urgent=True)
+            else:
+                self._link.deliver(message)
+
+    def pull(self) -> tuple[Parcel, int]:
+        return self._outbox.fetch(), linux.private_memory(os.getpid())
+
+    def _settle_in(self, request: dict[str, Any], identity: Current) -> None:
+        """The host's folders count where this node has them too. Its environment stays at home."""
+        if "working_dir" not in ray.get_runtime_context().runtime_env and os.path.isdir(request["cwd"]):
+            os.chdir(request["cwd"])
+        sys.path += [entry for entry in request["path"] if entry not in sys.path]
+        sys.stdout, sys.stderr = text_stream(self._outbox, "stdout", 1), text_stream(self._outbox, "stderr", 2)
+        print_log_records(request["log_level"])
+        seed_libraries(identity.seed)
+        definitions.fills_main = True
+        context.this_process = self._process
+
+    def _work(self, assignment: bytes) -> None:
+        control = self._process.control
+        try:
+            try:
+                stopper.arm()
+                worker.work_through(self._link, self._process, assignment)
+            finally:
+                stopper.disarm()
+            status = int(control.has_failed)
+        except BaseException as error:
+            status = control.report_end(error)
+        flush_output()
+        self._outbox.end(status)
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGTERM:
+            stopper.on_signal(number, None)
+        elif number == protocol.TELL_STACKS:
+            self._outbox.put("control", frame((protocol.STACKS, _stacks(), False)), urgent=True)
+        elif number == protocol.DUMP_AND_DIE:
+            self._outbox.end(-number, frame((protocol.STACKS, _stacks(), True)))
+
+
+def our_version() -> str | None:
+    try:
+        return metadata.version("worker-supervisor")
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _stacks() -> str:
+    return describe_threads(None, leave_out=_NOT_USERS_CODE).strip("\n")

@@ -1,0 +1,84 @@
+"""The role of a child that connects to Ray, and keeps a stage's actors as the keeper keeps processes."""
+
+import asyncio
+import logging
+import os
+import pickle
+import signal
+import socket
+from collections import deque
+from functools import partial
+from typing import Any
+
+import ray
+
+from supervisor._child.context import Process
+from supervisor._child.leaving import flush_output
+from supervisor._child.on_ray.actor import Worker
+from supervisor._child.on_ray.tether import Tether
+from supervisor._child.stopping import stopper
+from supervisor._wire import protocol
+from supervisor._wire.assignment import Cluster
+from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
+from supervisor._wire.linux import MAX_FDS_AT_ONCE
+
+_CALLS_AT_ONCE = 3  # a push, a pull, and one about its end
+
+
+def run(process: Process, settings: bytes) -> None:
+    cluster: Cluster = pickle.loads(settings)
+    actors = ray.remote(Worker).options(**cluster.actor_options, max_concurrency=_CALLS_AT_ONCE)
+    ray.init(cluster.address, namespace=cluster.namespace, runtime_env=cluster.runtime_env, logging_level=logging.ERROR)
+    stopper.disarm()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it has to outlast its actors
+    process.control.send(protocol.READY, False)
+    with socket.socket(fileno=process.fds.pop("lifeline")) as lifeline:
+        lifeline.setblocking(True)
+        asyncio.run(_Driver(lifeline, cluster, actors).serve())
+    flush_output()
+    os._exit(0)  # Ray's own leave-taking is a second's sleep, and nothing is left for it to end
+
+
+class _Driver:
+    def __init__(self, lifeline: socket.socket, cluster: Cluster, actors: Any) -> None:
+        self._lifeline = lifeline
+        self._cluster = cluster
+        self._actors = actors
+        self._decoder = Decoder()
+        self._fds: deque[int] = deque()
+        self._tethers: dict[int, Tether] = {}
+        self._has_had_last_call = False
+
+    async def serve(self) -> None:
+        requests: asyncio.Queue[Message] = asyncio.Queue()
+        asyncio.get_running_loop().add_reader(self._lifeline, self._read, requests)
+        async with asyncio.TaskGroup() as tasks:
+            while self._tethers or not self._has_had_last_call:
+                match await requests.get():
+                    case protocol.SPAWN, serial, request, fd_names:
+                        fds = {name: self._fds.popleft() for name in fd_names}
+                        tether = Tether(self._actors.remote(), self._cluster, fds, partial(self._tell, serial))
+                        self._tethers[serial] = tether
+                        held = tasks.create_task(tether.hold(request))
+                        held.add_done_callback(partial(_note_end, requests, serial))
+                    case protocol.SIGNAL, serial, number, _ if serial in self._tethers:
+                        self._tethers[serial].send_signal(number)
+                    case protocol.EXITED, serial:
+                        del self._tethers[serial]
+                    case (protocol.LAST_CALL,):
+                        self._has_had_last_call = True
+
+    def _read(self, requests: "asyncio.Queue[Message]") -> None:
+        data, fds, _, _ = socket.recv_fds(self._lifeline, READ_SIZE, MAX_FDS_AT_ONCE)
+        if not data:  # the supervisor has died, and the keeper is about to kill us
+            asyncio.get_running_loop().remove_reader(self._lifeline)
+        self._fds.extend(fds)
+        for message in self._decoder.feed(data):
+            requests.put_nowait(message)
+
+    def _tell(self, serial: int, tag: int, *fields: object) -> None:
+        self._lifeline.sendall(frame((tag, serial, *fields)))
+
+
+def _note_end(requests: "asyncio.Queue[Message]", serial: int, _: object) -> None:
+    requests.put_nowait((protocol.EXITED, serial))

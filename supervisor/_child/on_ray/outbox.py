@@ -1,0 +1,102 @@
+"""What an actor has to say, kept until the driver fetches it."""
+
+import io
+import threading
+import time
+from dataclasses import dataclass, field
+from pickle import PickleBuffer
+from typing import Any
+
+from supervisor._core.limits import MIB
+from supervisor._wire import protocol
+from supervisor._wire.frames import frame
+
+_BEAT = frame((protocol.BEAT,))
+_MAX_WAITING_TEXT = 4 * MIB
+
+# In the order in which the driver passes them on: an error comes behind the results and the prints before it.
+STREAMS = ("data", "stdout", "stderr", "control")
+
+
+@dataclass
+class Parcel:
+    slots: list[tuple[int, PickleBuffer]] = field(default_factory=list)  # offset in the arena, and contents
+    streams: dict[str, bytearray] = field(default_factory=dict)
+    status: int | None = None  # in the last one
+
+
+class Outbox:
+    """What is not urgent waits for company, until `linger` seconds after the last fetch."""
+
+    def __init__(self, linger: float) -> None:
+        self._linger = linger
+        self._changed = threading.Condition()
+        self._parcel = Parcel()
+        self._is_urgent = False
+        self._fetched_at = 0.0
+
+    def put(self, stream: str, data: bytes, *, urgent: bool) -> None:
+        with self._changed:
+            was_empty = not self._parcel.streams
+            self._parcel.streams.setdefault(stream, bytearray()).extend(data)
+            self._is_urgent |= urgent
+            if was_empty or urgent:
+                self._changed.notify_all()
+
+    def put_slot(self, offset: int, contents: memoryview) -> None:
+        """Before the message that names it."""
+        with self._changed:
+            self._parcel.slots.append((offset, PickleBuffer(contents)))
+
+    def put_text(self, stream: str, data: bytes) -> None:
+        """As with a pipe, a writer that is faster than its reader waits."""
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._parcel.streams.get(stream, b"")) < _MAX_WAITING_TEXT)
+            self.put(stream, data, urgent=False)
+
+    def end(self, status: int, last_words: bytes = b"") -> None:
+        with self._changed:
+            if self._parcel.status is None:
+                self._parcel.status = status
+                self.put("control", last_words, urgent=True)
+
+    def fetch(self) -> Parcel:
+        with self._changed:
+            self._changed.wait_for(lambda: self._parcel.streams)
+            self._changed.wait_for(lambda: self._is_urgent, self._fetched_at + self._linger - time.monotonic())
+            parcel, self._parcel, self._is_urgent, self._fetched_at = self._parcel, Parcel(), False, time.monotonic()
+            self._changed.notify_all()
+            return parcel
+
+
+class ControlLine:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+
+    def sendall(self, data: bytes) -> None:
+        self._outbox.put("control", data, urgent=data != _BEAT)
+
+    def close(self) -> None:
+        pass
+
+
+class _Pipe(io.RawIOBase):
+    def __init__(self, outbox: Outbox, stream: str, fd: int) -> None:
+        self._outbox = outbox
+        self._stream = stream
+        self._fd = fd
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._fd  # what is written past Python goes to Ray's logs
+
+    def write(self, data: Any) -> int:
+        self._outbox.put_text(self._stream, data)
+        return len(data)
+
+
+def text_stream(outbox: Outbox, stream: str, fd: int) -> io.TextIOWrapper:
+    buffered = io.BufferedWriter(_Pipe(outbox, stream, fd))
+    return io.TextIOWrapper(buffered, encoding="utf-8", errors="backslashreplace", line_buffering=True)

@@ -1,0 +1,176 @@
+"""What is particular to stages on Ray. `test_on_ray.py` runs these beside a cluster."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from supervisor import Pipeline, ProcessFailed, Shutdown, Stage, heartbeat
+from tests import jobs
+from tests.on_ray.plugin import actors
+from tests.processes import ROOT, run_script, start_script, titled, wait_for_orphans, wait_until
+from tests.running import collect, run, run_failing
+
+FAR = {"num_cpus": 0, "resources": {"far": 1}}  # the node that the driver is not on
+
+
+def supervisor(*arguments, **options):
+    command = [sys.executable, "-m", "supervisor", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+async def test_local_and_ray_stages_mix_and_arrays_pass_between_them():
+    def on_ray(array):
+        import ray
+
+        array += 1
+        return array, "far" in ray.get_runtime_context().get_assigned_resources()
+
+    stages = Stage(lambda n: np.full(20_000, n), workers=2), Stage(on_ray, workers=2, ray=FAR), Stage(jobs.same)
+    results = await run(range(400), *stages)
+    assert [(set(array), is_far) for array, is_far in results] == [({n + 1}, True) for n in range(400)]
+
+
+async def test_an_exception_arrives_as_itself_with_its_host_and_stops_a_busy_sibling(tmp_path):
+    def stage(item):
+        if item == "guilty":
+            jobs.wait_for(tmp_path / "busy")
+            print("about to fail")
+            raise KeyError(item)
+        try:
+            (tmp_path / "busy").touch()
+            jobs.wait_for(tmp_path / "never")
+        except Shutdown:
+            (tmp_path / "stopped").touch()
+            raise
+
+    failed = await run_failing(KeyError, ["innocent", "guilty"], Stage(stage, workers=2, ray=FAR), grace=30)
+    host = socket.gethostname()
+    assert f"Caught KeyError in {failed.cause.process} (host {host}, stage stage, item 1: 'guilty')" in failed.text
+    assert "raise KeyError(item)" in failed.text
+    assert (failed.cause.host, len(failed.cause.ray_node), failed.cause.log_tail) == (host, 56, ["about to fail"])
+    assert sorted(each.ended for each in failed.report.processes) == ["failed", "finished", "stopped", "stopped"]
+    assert (tmp_path / "stopped").exists()
+
+
+async def test_a_dead_actor_names_the_items_that_it_held_and_a_retry_finds_the_one():
+    crash = {"kwargs": {"at": 300, "fault": "segfault"}, "ray": FAR}
+    failed = await run_failing(ProcessFailed, range(301), Stage(jobs.fail_at, **crash))
+    assert (failed.cause.kind, failed.cause.signal) == ("lost", None)
+    assert failed.cause.item_index == 300 or failed.cause.message.endswith("300 in progress")
+    failed = await run_failing(ProcessFailed, range(500), Stage(jobs.fail_at, retries=1, **crash))
+    assert (failed.cause.kind, failed.cause.item_index, failed.cause.item) == ("lost", 300, "300")
+
+
+async def test_a_hang_shows_its_item_and_stack_and_a_heartbeat_is_none():
+    def stage(item):
+        for _ in range(25 * (item == 5)):
+            heartbeat()
+            time.sleep(0.1)
+        return jobs.fail_at(item, 300, "sleep")
+
+    failed = await run_failing(ProcessFailed, range(500), Stage(stage, timeout=2, ray=FAR))
+    assert (failed.cause.kind, failed.cause.item_index) == ("timeout", 300)
+    assert "in sleep_forever" in failed.text
+    assert "/ray/" not in failed.text
+
+
+async def test_an_actor_that_cannot_be_placed_is_an_error():
+    failed = await run_failing(ProcessFailed, [1], Stage(jobs.same, ray={"num_gpus": 1, "start_timeout": 0.5}))
+    assert "Ray found no place for an actor with {'num_gpus': 1} within 0.5 s" in failed.text
+
+
+async def test_an_option_that_ray_does_not_know_is_named():
+    assert "num_gpu " in (await run_failing(ValueError, [1], Stage(jobs.same, ray={"num_gpu": 1}))).text
+
+
+async def test_a_killed_driver_fails_the_run():
+    pipeline = Pipeline(Stage(jobs.same, ray={}))
+    with pytest.raises(ProcessFailed, match=r"Ray driver .* was killed by SIGKILL"):  # noqa: PT012
+        async with pipeline:
+            titled("Ray driver").kill()
+            await collect(pipeline, jobs.sleep_forever)
+
+
+def test_no_actor_outlives_a_host_that_is_killed(tmp_path):
+    code = f"""
+        import sys
+        sys.path.append({str(ROOT)!r})
+        from supervisor import Pipeline, Stage
+        from tests import jobs
+
+        with Pipeline(Stage(lambda _: jobs.hold_the_gil(), workers=2, ray={{}})) as pipeline:
+            print(flush=True)
+            list(pipeline.stream(range(2)))
+    """
+    with start_script(tmp_path, code) as host:
+        host.stdout.readline()
+        assert len(actors()) == 2
+        host.kill()
+    wait_for_orphans()
+    wait_until(lambda: not actors())
+
+
+def test_the_cluster_and_the_runtime_env_are_those_of_the_hosts_ray_init(tmp_path):
+    code = """
+        import os
+        import ray
+        from supervisor import Pipeline, Stage
+
+        ray.init(os.environ.pop("RAY_ADDRESS"), namespace="ours", runtime_env={"env_vars": {"COLOUR": "teal"}})
+        os.environ["SECRET"] = "stays at home"
+
+        def look(_):
+            return ray.get_runtime_context().namespace, os.environ["COLOUR"], os.environ.get("SECRET")
+
+        with Pipeline(Stage(look, ray={})) as pipeline:
+            print(*pipeline.stream([0]))
+    """
+    assert run_script(tmp_path, code).stdout == "('ours', 'teal', None)\n"
+    wait_for_orphans()
+
+
+def test_a_file_with_a_ray_stage_tells_its_stacks_and_resumes_after_a_kill(tmp_path):
+    (tmp_path / "work.py").write_text(
+        "import logging, os, time\n"
+        "def numbers():\n"
+        "    return range(2000)\n"
+        "def square(number):\n"
+        "    while number == 1500 and not os.path.exists('go'):\n"
+        "        logging.getLogger('work').warning('waiting')\n"
+        "        time.sleep(0.05)\n"
+        "    return number * number\n"
+    )
+    (tmp_path / "job.toml").write_text(
+        'resume = true\nstate_dir = "state"\n[source]\ncall = "work:numbers"\n[sink]\njsonl = "out.jsonl"\n'
+        '[[stage]]\ncall = "work:square"\nray = { num_cpus = 0, resources = { far = 1 } }\n'
+    )
+    with supervisor("run", "job.toml", cwd=tmp_path) as daemon:
+        assert any(line.endswith("[worker process 0] warning: work: waiting\n") for line in daemon.stderr)
+        assert "in square" in supervisor("stacks", "job.toml", cwd=tmp_path).communicate()[0]
+        status = json.loads(supervisor("status", "job.toml", "--json", cwd=tmp_path).communicate()[0])
+        (worker,) = (each for each in status["processes"] if each["name"] == "worker process 0")
+        assert (worker["pid"], worker["item_index"], worker["memory"] > 0) == (actors()[0].pid, 1500, True)
+        daemon.kill()
+    wait_for_orphans()
+    (tmp_path / "go").touch()
+    with supervisor("run", "job.toml", cwd=tmp_path) as daemon:
+        assert daemon.wait() == 0, daemon.stderr.read()
+    assert (tmp_path / "out.jsonl").read_text().split() == [str(number * number) for number in range(2000)]
+
+
+async def test_a_cluster_that_cannot_be_reached_is_an_error(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
+    monkeypatch.setattr("supervisor._runtime.ray_driver._LEAST_CONNECTING_SECONDS", 0)
+    failed = await run_failing(ProcessFailed, [1], Stage(jobs.same, ray={"start_timeout": 2}))
+    assert "could not reach a Ray cluster at 127.0.0.1:9 within 2 s" in failed.text
+
+
+def test_the_manuals_example(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL)
+    assert run_script(tmp_path, code).stdout == "[[1, 2], [3]]\n"

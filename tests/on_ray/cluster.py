@@ -1,0 +1,61 @@
+"""A real two-node Ray cluster, shut in where it can reach nothing but itself.
+
+`python -m tests.on_ray.cluster COMMAND...` runs a command beside one, with RAY_ADDRESS set. It needs root.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from supervisor._wire import linux
+
+# Ray asks cloud metadata services and its makers' servers about itself, even with usage statistics off.
+_UNSHARE = ["unshare", "--net", "--pid", "--mount", "--ipc", "--uts", "--fork", "--kill-child", "--mount-proc"]
+_SET_UP = 'ip link set lo up && hostname localhost && mount -t tmpfs tmpfs /dev/shm && "$@"; exit $?'
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+_QUICK_HEALTH_CHECKS = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 500,
+    "health_check_timeout_ms": 10_000,
+    "health_check_failure_threshold": 3,
+}
+NODE = {"node_ip_address": "127.0.0.1", "object_store_memory": 2**29}
+
+
+def shut_in(command):
+    return [*_UNSHARE, "sh", "-c", _SET_UP, "sh", *command]
+
+
+def _run_beside_a_cluster(command):
+    from ray.cluster_utils import Cluster
+
+    head = {**NODE, "num_cpus": 1, "include_dashboard": False, "_system_config": _QUICK_HEALTH_CHECKS}
+    cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
+    far = cluster.add_node(**NODE, num_cpus=1, resources={"far": 100}, labels={"place": "far"})
+    env = {
+        **os.environ,
+        "RAY_ADDRESS": cluster.address,
+        "FAR_RAYLET_PID": str(far.all_processes["raylet"][0].process.pid),
+    }
+    return subprocess.run(command, env=env).returncode
+
+
+def main(arguments):
+    if arguments[0] == "--inside":
+        os._exit(_run_beside_a_cluster(arguments[1:]))  # the end of the PID namespace ends the cluster
+    with tempfile.TemporaryDirectory(prefix="ray") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        env = {**os.environ, **_QUIET, "HOME": home, "RAY_TMPDIR": home}
+        inside = shut_in([sys.executable, "-m", __spec__.name, "--inside", *arguments])
+        return subprocess.run(inside, env=env, preexec_fn=lambda: linux.die_with_parent(signal.SIGKILL)).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,41 @@
+"""For a pytest that runs beside a cluster: no actor is left, and the ordinary tests' stages are on Ray."""
+
+import psutil
+import pytest
+
+from supervisor import Stage
+from tests.processes import wait_until
+
+_ONLY_LOCAL = {
+    "test_a_million_items_with_scattered_faults",  # it would start some fifty actors
+    "test_an_innocent_generator_beside_a_crash_repeats_no_result",  # what a generator yields as it crashes is lost
+}
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [each for each in items if each.originalname not in _ONLY_LOCAL]
+
+
+def actors():
+    """The PID namespace holds nothing but the cluster and these tests."""
+    found = psutil.process_iter(["name", "status"])
+    return [each for each in found if each.info["name"].startswith("ray::Worker") and each.info["status"] != "zombie"]
+
+
+@pytest.fixture(autouse=True)
+def _no_actor_is_left():
+    yield
+    wait_until(lambda: not actors())
+
+
+@pytest.fixture(autouse=True)
+def _stages_are_on_ray(request, monkeypatch):
+    def on_ray(stage):
+        object.__setattr__(stage, "ray", {})
+        validate(stage)
+
+    validate = Stage.__post_init__
+    if request.path.parent.name != "on_ray":
+        monkeypatch.setattr(Stage, "__post_init__", on_ray)
+        for fault in getattr(request.module, "KINDS", {}).keys() & {"segfault", "exit"}:
+            monkeypatch.setitem(request.module.KINDS, fault, "lost")  # Ray does not say how an actor died
