@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from types import FrameType
 
@@ -13,6 +14,8 @@ from supervisor._child.context import Process
 from supervisor._child.stopping import stopper
 from supervisor._wire import protocol
 from supervisor._wire.tracebacks import format_frames_of, format_stack
+
+_BLOCKED_SECONDS = 0.1
 
 
 class Witness:
@@ -64,6 +67,10 @@ class Witness:
         if stop_is_ours_to_handle():
             os.killpg(0, signal.SIGTERM)
             os.killpg(0, signal.SIGCONT)
+            time.sleep(_BLOCKED_SECONDS)
+            if not stopper.delivered:
+                with suppress(OSError):
+                    self._control.send(protocol.BLOCKED)
 
     def _await_stop(self, milliseconds: int | None) -> bool:
         poller = select.poll()

@@ -116,9 +116,8 @@ class Cluster:
 
     def _file(self, name: str, folder: Path) -> Path | None:
         variable = f"ETCDCTL_{name.upper()}"
-        spelled: str | None
         if spelled := getattr(self, name):
-            source, path = name, folder / os.path.expanduser(spelled)
+            source, path = name, Path(folder, os.path.expanduser(spelled))
         elif spelled := os.environ.get(variable):
             source, path = f"${variable}", Path(spelled)
         else:

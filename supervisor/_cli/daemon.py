@@ -14,10 +14,9 @@ from supervisor._cli.process_run import ProcessRun
 from supervisor._cli.request import Request
 from supervisor._cli.service import Service
 from supervisor._cli.terminal import counted, describe_duration
-from supervisor._core import restart
 from supervisor._daemon.control import Answer, ControlServer, Refused
 from supervisor._runtime.log import log
-from supervisor._runtime.machine import private_memory
+from supervisor._wire.linux import private_memory
 
 STATUS_VERSION = 1
 
@@ -42,23 +41,19 @@ class Daemon:
 
     async def _keep_running(self) -> int:
         foreground, service = self._foreground, self._service
-        restarts: list[float] = []
-        running_time = 0.0
         while True:
             status = await self._run.complete()
             config = self._run.config
             if foreground.group.report.outcome != "failed" or foreground.stop_requested.is_set():
                 return status
-            running_time += self._run.seconds
-            restarts = restart.still_counted(config.restart, restarts, running_time)
-            pause = restart.pause_after(config.restart, len(restarts))
+            pause = self._run.pause
+            restarts = service.budget.charge(config.restart, self._run.seconds)
             if pause is None:
                 if restarts:
-                    spent = f"{counted(len(restarts), 'restart')} within {describe_duration(config.restart.within)}"
+                    spent = f"{counted(restarts, 'restart')} within {describe_duration(config.restart.within)}"
                     log("error", f"{config.name} is given up after {spent}: {service.last_cause}")
                 return status
-            restarts.append(running_time)
-            plan = f"restart {len(restarts)} of {config.restart.max} in {describe_duration(pause)}"
+            plan = f"restart {restarts + 1} of {config.restart.max} in {describe_duration(pause)}"
             log("warning", f"{config.name}: {plan}")
             service.enter("restarting", plan)
             with suppress(TimeoutError):

@@ -106,7 +106,7 @@ class Peers:
     async def _stay(self, node: Node) -> Account | None:
         cluster = self._cluster
         deadline = asyncio.get_running_loop().time() + cluster.join_timeout
-        log("info", f"meeting as one of {counted(cluster.nodes, 'node')} of job {cluster.job}")
+        log("info", f"waiting until job {cluster.job} has {counted(cluster.nodes, 'node')}")
         await node.lease.take(cluster.join_timeout, self._complain)
         return await first_of(self._run_together(node, deadline), node.lease.keep())
 
@@ -187,7 +187,7 @@ class Peers:
             return
         who = f"node {alarm.node} on {self._assembly.hosts[alarm.node]}"
         if alarm.outcome == "stopped":
-            log("info", f"{who} was asked to stop, which for this one is as SIGTERM")
+            log("info", f"{who} was asked to stop, so this node stops as on SIGTERM")
             self._foreground.signals.receive(signal.SIGTERM)
         else:
             log("error", f"{who} is lost" if alarm.outcome == "lost" else f"{who} failed: {gist(alarm.failures[0])}")

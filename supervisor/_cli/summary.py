@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from supervisor._cli.terminal import Look, Style, counted
 from supervisor._core.blame import alike, headline
@@ -19,7 +20,23 @@ _PRIVATE_MODULE = re.compile(r"^supervisor(\._?[a-z]+)+\.(?=[A-Z])", re.MULTILIN
 
 def render_report(report: Report, look: Look) -> str:
     """Everything in the report that needs a person's attention. Empty if nothing does."""
-    return "\n\n".join(_Summary(report, look).paragraphs())
+    return "\n\n".join(_Summary(_with_hosts(report), look).paragraphs())
+
+
+def _with_hosts(report: Report) -> Report:
+    """Where a report spans several nodes, a process's host is part of its name."""
+    if not any(each.host for each in report.processes):
+        return report
+    failures = [
+        each if each.ray_node else replace(each, process=f"{each.process} on {each.host}") for each in report.failures
+    ]
+    return replace(
+        report,
+        root_cause=failures[0] if failures else None,
+        failures=failures,
+        processes=[replace(each, name=f"{each.name} on {each.host}") for each in report.processes],
+        suspects=[replace(each, process=f"{each.process} on {each.host}") for each in report.suspects],
+    )
 
 
 class _Summary:
@@ -73,12 +90,12 @@ class _Summary:
         return "\n".join(lines)
 
     def _stragglers(self) -> Iterator[str]:
-        blamed = {each.pid for each in self._report.failures if each.kind != "exception"}
+        blamed = {(each.process, each.pid) for each in self._report.failures if each.kind != "exception"}
         by_stack: dict[str, list[ProcessRecord]] = {}
         for process in self._report.processes:
             if process.ended == "survived":
                 yield self._prose(f"{process.name} (pid {process.pid}) survived SIGKILL and is still there.", "red")
-            elif process.ended == "killed" and process.pid not in blamed:
+            elif process.ended == "killed" and (process.name, process.pid) not in blamed:
                 by_stack.setdefault(_without_thread_ids(process.stack or ""), []).append(process)
         for group in list(by_stack.values())[:_MOST_GROUPS]:
             names = some([each.name for each in group])
@@ -98,7 +115,7 @@ def gist(failure: Failure) -> str:
 
 
 def gist_of_cause(report: Report) -> str:
-    return gist(report.failures[0])
+    return gist(_with_hosts(report).failures[0])
 
 
 def _short_place(failure: Failure) -> str:

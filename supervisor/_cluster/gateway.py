@@ -154,15 +154,15 @@ def _parse(status: int, body: bytes | bytearray) -> Json:
         reply = None
     if not isinstance(reply, dict):
         text = shorten(body.decode(errors="replace").strip(), 300)
-        hint = "; is that its client port, with the gRPC gateway on?" if status in (200, 404) else ""
+        hint = "; is that the URL that etcdctl takes, with the gRPC gateway on?" if status in (200, 404) else ""
         raise (Unreachable if status >= 500 or not text else Unusable)(f"HTTP {status}: {text}{hint}")
     if status == 200 and not reply.get("error"):
         result: Json = reply.get("result", reply)  # the replies of a stream are wrapped
         return result
     details = reply["error"] if isinstance(reply.get("error"), dict) else reply
     message = details.get("message") or details.get("error") or f"HTTP {status}"
-    is_passing = details.get("grpc_code", details.get("code")) in _PASSING_CODES or message == _TOO_MANY_REQUESTS
-    raise (Unreachable if is_passing else Refused)(message)
+    code = details.get("grpc_code", details.get("code"))  # there is none from a proxy
+    raise (Unreachable if code in _PASSING_CODES or code is None or message == _TOO_MANY_REQUESTS else Refused)(message)
 
 
 def _judge(error: Exception) -> tuple[type[EtcdError], str]:

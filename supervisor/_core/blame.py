@@ -102,6 +102,7 @@ def suspects(failures: Sequence[Failure], sightings: Sequence[Sighting]) -> list
             pid=each.record.pid,
             reason="left_early" if left else "stalled",
             stack=each.record.stack,
+            host=each.record.host,
         )
         for each in sorted(left or stalled, key=lambda each: each.rank)
     ]
@@ -109,10 +110,11 @@ def suspects(failures: Sequence[Failure], sightings: Sequence[Sighting]) -> list
 
 def _was_waiting_too(stack: str | None, complaint: str | None) -> bool:
     """It stood in a collective, or on the very line where another rank gave up."""
-    places = _places(stack)
-    if not places:
-        return False
-    return places[-1] in _places(complaint)[-1:] or _IN_A_COLLECTIVE.search(places[-1]) is not None
+    return stands_in_a_collective(stack) or any(place in _places(complaint)[-1:] for place in _places(stack)[-1:])
+
+
+def stands_in_a_collective(stack: str | None) -> bool:
+    return any(_IN_A_COLLECTIVE.search(place) for place in _places(stack)[-1:])
 
 
 def _places(traceback: str | None) -> tuple[str, ...]:

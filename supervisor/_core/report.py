@@ -43,6 +43,7 @@ class Suspect:
     pid: int | None = None
     reason: Literal["left_early", "stalled"]
     stack: str | None = field(default=None, repr=False)
+    host: str | None = None  # as in ProcessRecord
 
 
 @dataclass(kw_only=True)
@@ -55,6 +56,7 @@ class ProcessRecord:
     exit_code: int | None = None
     signal: str | None = None
     stack: str | None = field(default=None, repr=False)
+    host: str | None = None  # in a job whose nodes have met through etcd
 
 
 @dataclass(kw_only=True)

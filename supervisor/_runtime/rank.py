@@ -3,7 +3,7 @@
 import signal
 import time
 
-from supervisor._core.blame import Evidence, Sighting, says_peer_is_gone
+from supervisor._core.blame import Evidence, Sighting, says_peer_is_gone, stands_in_a_collective
 from supervisor._core.report import Ended
 from supervisor._runtime.group import Group
 from supervisor._runtime.spec import Spec
@@ -23,6 +23,8 @@ class Rank(Task):
 
     def _hear(self, message: Message) -> None:
         self._has_left |= message[0] == protocol.RETURNED and self._asked_at is None
+        if message[0] == protocol.BLOCKED and self.group.peer_is_lost and stands_in_a_collective(self.stack_at_stop):
+            self.kill()  # no `grace` would be long enough
         super()._hear(message)
 
     def _on_asked(self) -> None:
