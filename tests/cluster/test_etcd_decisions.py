@@ -1,0 +1,133 @@
+"""The rules of the meeting and of the verdict, and what fits into etcd. None of this needs etcd."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+
+from supervisor._cluster.node import read
+from supervisor._core import abridge, blame, meeting, verdict
+from supervisor._core.blame import Evidence, Sighting
+from supervisor._core.meeting import Answer, Arrival, Guest, Terms
+from supervisor._core.report import Failure, ProcessRecord
+from supervisor._core.verdict import Account
+
+HOSTS = ["a", "b", "c"]
+
+
+def guest(host, state="answered", *, overdue=False, address=None):
+    answer = Answer(address, (1234,)) if state == "answered" else None
+    arrival = Arrival(host, Terms(2, (1,)))
+    return Guest(id=f"id of {host}", arrival=arrival, is_new=state == "new", is_overdue=overdue, answer=answer)
+
+
+@pytest.mark.parametrize(
+    ("states", "is_needed"),
+    [
+        ("new", False),
+        ("new new", True),
+        ("silent silent new", False),
+        ("silent answered new", True),
+        ("answered answered new", False),
+    ],
+)
+def test_the_roll_is_called_when_the_room_looks_full(states, is_needed):
+    assert (
+        meeting.needs_call([guest(host, state) for host, state in zip(HOSTS, states.split(), strict=False)])
+        is is_needed
+    )
+
+
+def test_the_first_to_answer_start_and_the_rest_wait():
+    guests = [guest("dead", "silent"), guest("n10"), guest("n9", address="10.0.0.9"), guest("n1")]
+    decision = meeting.decide(guests, answers_have_ceased=False)
+    assert (decision.hosts, decision.address, decision.problem) == (("n9", "n10"), "10.0.0.9", None)
+
+
+@pytest.mark.parametrize(("hosts", "address"), [("aa", "127.0.0.1"), ("ab", "a")])
+def test_a_master_that_reaches_etcd_on_loopback(hosts, address):
+    assert meeting.decide([guest(host) for host in hosts], answers_have_ceased=False).address == address
+
+
+def test_a_refusal_waits_for_slow_answers_and_does_not_count_the_dead():
+    guests = [guest("a", "silent"), guest("b", overdue=True)]
+    assert meeting.decide(guests, answers_have_ceased=False) is None
+    problem = meeting.decide(guests, answers_have_ceased=True).problem
+    assert problem.startswith("only 1 of 2 arrived in time (b); 1 more under this id have died")
+
+
+def failure(rank, kind="ValueError", message="oops", **more):
+    return Failure(process=f"rank {rank}", rank=rank, kind="exception", type=kind, message=message, **more)
+
+
+def failed(node, *failures, at=0.0, revision=1, **more):
+    said = verdict.testimonies_of([Evidence(each, at) for each in failures], node, early=1)
+    return Account(node=node, outcome="failed", testimonies=said, **more).dated(revision, revision + 100)
+
+
+def told(accounts):
+    return [(each.process, each.consequence) for each in verdict.merge(accounts).failures]
+
+
+def test_failures_are_ordered_by_revision_whatever_the_clocks_say():
+    accounts = [failed(0, failure(0), at=1, revision=8), failed(1, failure(1), failure(2), at=9e9, revision=7)]
+    assert told(accounts) == [("rank 1", False), ("rank 0", False), ("rank 2", False)]
+
+
+def test_a_lost_node_outranks_the_errors_that_it_caused():
+    filed = {0: failed(0, failure(0, "ConnectionResetError")), 1: Account(node=1, outcome="stopped")}
+    assert told(verdict.gather(HOSTS, filed, filed[0])) == [("node 2", False), ("rank 0", True)]
+
+
+def test_the_alarm_speaks_for_a_node_that_died_after_raising_it():
+    filed = {node: Account(node=node, outcome="stopped") for node in (0, 1)}
+    assert told(verdict.gather(HOSTS, filed, failed(2, failure(2)))) == [("rank 2", False), ("node 2", False)]
+
+
+def test_a_stop_excuses_only_the_errors_that_it_caused():
+    asked = Account(outcome="stopped", was_asked=True)
+    assert verdict.merge([asked, failed(1, failure(1, "BrokenPipeError"))]).outcome == "stopped"
+    assert verdict.merge([asked, failed(1, failure(1))]).outcome == "failed"
+
+
+@pytest.mark.parametrize(("pauses", "agreed"), [((1.0, 4.0), 4.0), ((0.0, 0.0), 0.0), ((1.0, None), None)])
+def test_a_restart_needs_every_node_that_is_left(pauses, agreed):
+    filed = {node: Account(node=node, outcome="stopped", pause=pause) for node, pause in enumerate(pauses)}
+    assert verdict.merge(verdict.gather(HOSTS, filed, None)).pause == agreed
+
+
+def through_etcd(account, limit):
+    text = json.dumps(abridge.pack(account, limit), separators=(",", ":"))
+    assert len(text) <= limit
+    return read(abridge.unpack(json.loads(text)), Account)
+
+
+def test_a_suspect_is_found_on_another_node():
+    left = Sighting(ProcessRecord(name="rank 1", host="b"), 1, "job", has_left=True)
+    waiting = Sighting(ProcessRecord(name="rank 0", host="a"), 0, "job", has_left=False)
+    accounts = [failed(0, failure(0, "BrokenPipeError"), sightings=[waiting])]
+    accounts.append(Account(node=1, outcome="completed", sightings=[left]))
+    (suspect,) = verdict.merge([through_etcd(each, abridge.ALARM_BYTES) for each in accounts]).suspects
+    assert (suspect.rank, suspect.host, suspect.reason) == (1, "b", "left_early")
+
+
+def test_an_account_that_fits_arrives_whole():
+    sent = failure(0, message="\ud800\0{}", traceback="line\n" * 100, log_tail=["$"] * 100, exit_code=0)
+    (arrived,) = through_etcd(failed(0, sent), abridge.ALARM_BYTES).failures
+    assert asdict(arrived) == asdict(sent)
+
+
+def test_the_cause_survives_whatever_else_has_to_go():
+    noise = "\N{FIRE}" * 2000
+    cause = failure(0, message=f"begin {noise} end", traceback=noise * 100, log_tail=[noise] * 100)
+    echoes = [failure(rank, "BrokenPipeError", f"peer {rank}", traceback=f"in {rank}") for rank in range(1, 2000)]
+    processes = [ProcessRecord(name=f"rank {rank}", ended="stopped") for rank in range(2000)]
+    processes[-1].ended = "survived"
+    odd_one = failure(2000, "ConnectionResetError", traceback="elsewhere")
+    arrived = through_etcd(failed(0, *echoes, odd_one, cause, processes=processes), abridge.ALARM_BYTES)
+    assert [group[0].type for group in blame.alike(arrived.failures)] == [cause.type, echoes[0].type, odd_one.type]
+    assert arrived.failures[0].message.startswith("begin ")
+    assert arrived.failures[0].message.endswith(" end")
+    assert arrived.processes[0].ended == "survived"
+    assert len(arrived.failures) + arrived.failures_left_out == 2001
+    assert len(arrived.processes) + arrived.processes_left_out == 2000
