@@ -67,10 +67,10 @@ def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
 
 def _receive_settings(control: socket.socket) -> Any:
     decoder = Decoder()
-    while data := control.recv(64 * 1024):
-        for _, settings in decoder.feed(data):
-            return settings
-    stopper.stop_here()
+    while not (messages := decoder.feed(data := control.recv(64 * 1024))):
+        if not data:
+            stopper.stop_here()
+    return messages[0][1]
 
 
 def _take_descriptors(fds: dict[str, int]) -> None:
