@@ -22,7 +22,7 @@ import uvloop
 from supervisor._cluster.assembly import Assembly
 from supervisor._cluster.lobby import Lobby
 from supervisor._cluster.node import open_node
-from supervisor._cluster.tasks import first_of
+from supervisor._cluster.tasks import first_of, stand_by
 from supervisor._core.meeting import Terms
 from supervisor._core.report import Failure, ProcessRecord
 from supervisor._core.verdict import Account, Testimony
@@ -134,7 +134,7 @@ class Crowd:
         ended = [ProcessRecord(name=each.failure.process, pid=123456, ended="failed", host="gpu1234") for each in said]
         await assembly.raise_alarm(Account(node=node, outcome="failed", testimonies=said[:1]))
         await assembly.file(Account(node=node, outcome="failed", testimonies=said, processes=ended))
-        await asyncio.Future()
+        await stand_by()
 
     def counters(self):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/metrics") as page:

@@ -128,8 +128,10 @@ def launch(
     In place of SCRIPT, write -m MODULE for a module, or -- COMMAND for any other program.
 
     When one rank fails, all are stopped, and the failure that caused the others is shown first. SIGUSR1 and SIGUSR2
-    are passed on to the ranks. With --etcd, that stop and that report span all nodes. For an https URL, set
-    ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY as for etcdctl.
+    are passed on to the ranks.
+
+    With --etcd, run the same command on every node. A failure on one stops all, and all show the same report. For an
+    https URL, set ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY, as for etcdctl.
 
     Exit status: 0 completed, 1 a rank failed, 2 bad usage.
     """

@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 from supervisor._cli.config import Config
 from supervisor._cli.document import BadConfig
@@ -16,7 +17,7 @@ from supervisor._cluster.assembly import Assembly
 from supervisor._cluster.gateway import EtcdError
 from supervisor._cluster.lobby import Lobby
 from supervisor._cluster.node import Node, open_node
-from supervisor._cluster.tasks import first_of
+from supervisor._cluster.tasks import first_of, stand_by
 from supervisor._core import verdict
 from supervisor._core.blame import Evidence
 from supervisor._core.meeting import Decision, Terms
@@ -140,7 +141,7 @@ class Peers:
 
     # What this node tells the others
 
-    async def _testify(self, assembly: Assembly) -> Account:
+    async def _testify(self, assembly: Assembly) -> NoReturn:
         group, stop_requested = self._group, self._foreground.stop_requested
         await first_of(self._stopping.wait(), stop_requested.wait(), group.closed.wait())
         if stop_requested.is_set() or group.report.outcome != "completed":
@@ -151,7 +152,7 @@ class Peers:
             await stop_requested.wait()  # which would stop those that still run, and rule out a restart
             await self._raise_alarm(assembly)
         await assembly.file(self._account(assembly))
-        return await asyncio.Future()
+        await stand_by()
 
     async def _raise_alarm(self, assembly: Assembly) -> None:
         findings, node = self._group.findings, assembly.node_rank

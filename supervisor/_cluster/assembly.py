@@ -6,7 +6,7 @@ from collections.abc import Callable
 from supervisor._cluster.etcd import Entry, Mirror
 from supervisor._cluster.gateway import Json
 from supervisor._cluster.node import Node, read
-from supervisor._cluster.tasks import first_of
+from supervisor._cluster.tasks import first_of, stand_by
 from supervisor._core import abridge, verdict
 from supervisor._core.meeting import Decision
 from supervisor._core.verdict import Account
@@ -67,7 +67,7 @@ class Assembly:
         packed = await asyncio.to_thread(self._judge, dict(nodes.entries))
         key = self._folder + _VERDICT
         await self._etcd.transact([self._etcd.is_still(key, None)], [await self._node.proclaim(key, packed)])
-        await asyncio.Future()
+        await stand_by()
 
     def _judge(self, said: dict[str, Entry]) -> object:
         filed = {

@@ -83,7 +83,7 @@ class Gateway:
             body = bytearray()
             async for chunk in response.content.iter_any():
                 body += chunk
-                _extend(limit, seconds)  # a long answer may take its time
+                self._extend(limit, seconds)  # a long answer may take its time
             reply, self.last_problem = _parse(response.status, body), None
             return reply
 
@@ -94,7 +94,7 @@ class Gateway:
                 _parse(response.status, await response.read())
             pending = bytearray()  # a line may be too long for aiohttp's `readline`
             while chunk := await _within(quiet, response.content):
-                _extend(limit, quiet + _CALL_SECONDS)
+                self._extend(limit, quiet + _CALL_SECONDS)
                 pending += chunk
                 if b"\n" in chunk:
                     *lines, pending = pending.split(b"\n")
@@ -130,13 +130,13 @@ class Gateway:
     def _move_on(self) -> None:
         """A watch cannot tell a dead endpoint from a quiet job, so one call's failure ends them all."""
         self._turn += 1
-        while self._in_flight:
-            _extend(self._in_flight.pop(), 0)
+        for limit in self._in_flight:
+            self._extend(limit, 0)
+        self._in_flight.clear()
 
-
-def _extend(limit: asyncio.Timeout, seconds: float) -> None:
-    if not limit.expired():
-        limit.reschedule(asyncio.get_running_loop().time() + seconds)
+    def _extend(self, limit: asyncio.Timeout, seconds: float) -> None:
+        if limit in self._in_flight and not limit.expired():
+            limit.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 async def _within(seconds: float, content: aiohttp.StreamReader) -> bytes | None:

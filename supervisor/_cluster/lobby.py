@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from supervisor._cluster.etcd import Mirror
 from supervisor._cluster.node import CHAIR, Node, read
-from supervisor._cluster.tasks import first_of
+from supervisor._cluster.tasks import first_of, stand_by
 from supervisor._core import meeting
 from supervisor._core.meeting import Answer, Arrival, Decision, Guest, Terms
 from supervisor._runtime.team import free_ports
@@ -60,8 +60,7 @@ class Lobby:
             await self._node.take_chair(self._board)
         await asyncio.sleep(self._deadline - self._loop.time())
         await self._etcd.transact([], [self._node.say("overdue")])
-        await asyncio.Future()
-        raise AssertionError
+        await stand_by()
 
     # The chair's part
 

@@ -1,8 +1,8 @@
-"""The two ways in which this package's coroutines wait for each other."""
+"""How this package's coroutines wait for each other."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 
@@ -17,6 +17,12 @@ async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def stand_by() -> NoReturn:
+    """For one of `first_of`'s coroutines that has done its part, and must not end the others."""
+    while True:
+        await asyncio.Future()
 
 
 class Bell:

@@ -52,10 +52,13 @@ def test_a_partition_ends_a_gloo_job_on_both_sides(job, network):
 
 def test_equal_errors_are_merged_and_fit_into_etcd(job):
     script = """
-        import os, signal, time
+        import glob, os, signal, time
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         print(*(os.environ[name] for name in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE")), sep=",", end=",")
         print("{MASTER_ADDR}:{MASTER_PORT}".format_map(os.environ))
+        open("up-" + os.environ["RANK"], "w").close()
+        while len(glob.glob("up-*")) < 6:
+            time.sleep(0.01)
         raise ValueError("\\x1b[2J\\ud800" + "\\N{FIRE}" * 300_000 + " the end")
     """
     job.write("train.py", script)
