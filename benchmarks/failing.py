@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import importlib
 import multiprocessing
 import statistics
 import time
 from functools import partial
+from itertools import product
 
 import psutil
 
@@ -32,8 +34,10 @@ def fail_with_pool(workers):
         next(pool.imap(fail_or_sleep, range(workers)))
 
 
-def milliseconds(contender, workers):
+def milliseconds(contender, workers, host_imports=None):
     """From the worker's `raise` until the caller has the exception and every process is reaped."""
+    if host_imports:
+        importlib.import_module(host_imports)  # Pool's workers are copies of the host, and take longer to end
 
     async def once():
         try:
@@ -49,9 +53,12 @@ def milliseconds(contender, workers):
 def measure_latency(options):
     cases = [(contender, workers) for workers in (4, 32) for contender in ("supervisor", "Pool")]
     runs = {f"{name}, {workers} workers": partial(probe, milliseconds, name, workers) for name, workers in cases}
+    for module, name in product(("numpy", "torch"), ("supervisor", "Pool")):
+        runs[f"{name}, 4 workers; host with {module}"] = partial(probe, milliseconds, name, 4, module)
     figures = interleave(runs, options.rounds)
     for label, values in figures.items():
-        show(label, values, "ms", f"this / Pool with 4: {ratio(values, figures['Pool, 4 workers'])}")
+        pool = figures["Pool, 4 workers" + "".join(label.partition(";")[1:])]
+        show(label, values, "ms", f"this / Pool with 4: {ratio(values, pool)}")
     return figures
 
 

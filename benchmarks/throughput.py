@@ -8,7 +8,7 @@ from benchmarks.contenders import CONTENDERS, OURS, WORKERS
 from benchmarks.harness import interleave, probe, ratio, show
 from benchmarks.workloads import WORKLOADS
 
-SECONDS = 1.0
+SECONDS = 3.0  # in less, the loaders gain much from what they have fetched ahead, and from having no last item
 TUNING_SECONDS = 0.4
 
 

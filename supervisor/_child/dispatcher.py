@@ -13,7 +13,8 @@ from supervisor._child.stopping import stopper
 from supervisor._core.chunk import Chunk
 from supervisor._wire import items, protocol
 
-_READY_MADE = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}
+# Iterators that run no user code, with the type of their items where that is known.
+_READY_MADE = {type(iter(range(0))): int, type(iter([0])): None, type(iter((0,))): None}
 
 
 class SourceLane(Lane):
@@ -50,7 +51,7 @@ class SourceLane(Lane):
                 self._control.send(protocol.TOTAL, len(source))
         values = aiter(source) if isinstance(source, AsyncIterable) else iter(source)
         if type(values) in _READY_MADE:
-            await self._outlet.pour_ready(values)  # type: ignore[arg-type]
+            await self._outlet.pour_ready(values, _READY_MADE[type(values)])  # type: ignore[arg-type]
         else:
             await self._exhaust(values)
 

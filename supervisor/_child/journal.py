@@ -133,8 +133,8 @@ class Journal:
             return items.pack_alone(result, self._region)
         return items.pack_bytes(RAW, self._encoder(result))
 
-    def pack_together(self, results: list[Any]) -> PackedChunk | None:
-        return items.pack_together(results) if self._encoder is None else None
+    def pack_together(self, results: list[Any], known_type: type | None) -> PackedChunk | None:
+        return items.pack_together(results, known_type) if self._encoder is None else None
 
     def contents(self) -> tuple[int, PackedChunk | None, int, bytes]:
         """Results sent before, the unsent ones, generator calls finished, and where the latest of those ended."""

@@ -5,6 +5,7 @@ lifeline, the keeper kills every descendant.
 """
 
 import os
+import resource  # noqa: F401  # `wait4` would import it at the first death, when time counts
 import select
 import signal
 import socket

@@ -73,10 +73,10 @@ class Outlet:
             if alone or self._must_check_in:
                 await self._check_in(alone)
 
-    async def pour_ready(self, values: Iterator[Any]) -> None:
+    async def pour_ready(self, values: Iterator[Any], known_type: type | None) -> None:
         """For values that exist already: no user code runs between them, so they need no journal."""
         while block := list(islice(values, min(self._allowed_results - self._journal.results, MAX_JOB_CALLS))):
-            chunk = None if self._words[COUNT] else self._journal.pack_together(block)
+            chunk = None if self._words[COUNT] else self._journal.pack_together(block, known_type)
             if chunk is None:
                 await self.pour(iter(block))
             else:

@@ -63,9 +63,9 @@ def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pick
     return pack_bytes(PICKLES, data)
 
 
-def pack_together(items: list[Any]) -> PackedChunk | None:
+def pack_together(items: list[Any], known_type: type | None = None) -> PackedChunk | None:
     """Encode many items in one go, if all are whole numbers or all are short texts."""
-    types = set(map(type, items))
+    types = {known_type} if known_type else set(map(type, items))
     with suppress(struct.error, UnicodeEncodeError):
         if types == {int}:
             return INTS, _words(items), b"", 0
