@@ -41,7 +41,10 @@ def measure(workload, options):
         entries[f"{peer}, default"] = (peer, None)
         chunk = probe(best_chunk, peer, workload)
         entries[f"{peer}, chunks of {chunk}"] = (peer, chunk)
-    runs = {label: partial(probe, rate, name, workload, chunk, SECONDS) for label, (name, chunk) in entries.items()}
+    runs = {
+        label: partial(probe, rate, name, workload, chunk, SECONDS if chunk or name in OURS else SECONDS / 3)
+        for label, (name, chunk) in entries.items()
+    }
     figures = interleave(runs, options.rounds)
     for label, values in figures.items():
         against = "" if label == "supervisor" else f"supervisor / this: {ratio(figures['supervisor'], values)}"
