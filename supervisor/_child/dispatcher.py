@@ -14,7 +14,7 @@ from supervisor._core.chunk import Chunk
 from supervisor._wire import items, protocol
 
 # Iterators that run no user code, with the type of their items where that is known.
-_READY_MADE = {type(iter(range(0))): int, type(iter([0])): None, type(iter((0,))): None}
+_READY_MADE: dict[type, type | None] = {type(iter(range(0))): int, type(iter([0])): None, type(iter((0,))): None}
 
 
 class SourceLane(Lane):
