@@ -19,14 +19,18 @@ def exit_quickly(status: int) -> NoReturn:
     """Wait for threads, run `atexit` functions and write out open files. A negative status is a signal."""
     with suppress(BaseException):
         threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    flush_output()
-    if _may_have_files_open():
-        _close_files()
+    tidy_up()
     if status < 0:
         signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     os._exit(abs(status))
+
+
+def tidy_up() -> None:
+    atexit._run_exitfuncs()
+    flush_output()
+    if _may_have_files_open():
+        _close_files()
 
 
 def flush_output() -> None:

@@ -56,7 +56,7 @@ class ProcessRecord:
     exit_code: int | None = None
     signal: str | None = None
     stack: str | None = field(default=None, repr=False)
-    host: str | None = None  # in a job whose nodes have met through etcd
+    host: str | None = None  # of a Ray actor, and in a job whose nodes have met through etcd
 
 
 @dataclass(kw_only=True)

@@ -15,7 +15,7 @@ SUSPENDED = 6  # child id, signal (0: it runs again)
 SURVIVORS = 7  # the pids that SIGKILL did not end
 # From the Ray driver, which is the keeper of a stage's actors.
 PLACED = 30  # child id, host, Ray's id of the node
-LOST = 31  # child id, kind of failure, what happened
+LOST = 31  # child id, kind of failure, what happened, whether its node may be the cause
 
 # Control socket, to a child. Its end is a request to stop.
 BEGIN = 10  # the role's settings, pickled
@@ -33,6 +33,7 @@ BLOCKED = 18  # the main thread is in C, and the stop has not reached it
 MEMORY = 32  # bytes
 RECALL_NOTED = 33
 STACKS = 34  # every thread's, whether it will say nothing after this
+LOOP_HELD = 36  # 1 + the lane that is holding up the event loop, or 0
 
 # Data socket, to a worker. Its end is a request to stop.
 JOB = 20  # lane, job id, chunks, calls, origins, attempt, allowance, whether it follows a failure
