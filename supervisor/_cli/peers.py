@@ -79,7 +79,7 @@ class Peers:
         return shared
 
     async def _take_part(self) -> Account | None:
-        """Returns the verdict, unless this node never met the others or has not waited for them."""
+        """Returns the verdict, or this node's own if it has not heard that. None if it never met the others."""
         cluster = self._cluster
         try:
             tls = cluster.tls(self._config.folder)
@@ -96,13 +96,15 @@ class Peers:
         finally:
             self._met.set()
 
-    async def _until_called_off(self) -> None:
+    async def _until_called_off(self) -> Account | None:
         kill_requested = self._foreground.kill_requested
         await first_of(self._stopping.wait(), kill_requested.wait())
-        if self._assembly is not None:
-            await kill_requested.wait()
-            await self._group.closed.wait()
-            await asyncio.sleep(_LAST_WORD_SECONDS)
+        if (assembly := self._assembly) is None:
+            return None
+        await kill_requested.wait()
+        await self._group.closed.wait()
+        await asyncio.sleep(_LAST_WORD_SECONDS)
+        return self._own_verdict(assembly, Account(node=assembly.node_rank, outcome="stopped"))
 
     async def _stay(self, node: Node) -> Account | None:
         cluster = self._cluster
@@ -204,9 +206,13 @@ class Peers:
         self._group.peer_is_lost = True
         self._group.stop_all()
         await self._group.closed.wait()
-        node, alarm = assembly.node_rank, assembly.alarm
-        heard = [alarm] if alarm is not None and alarm.node != node else []
-        return verdict.merge([*heard, self._account(assembly), verdict.loss_of(node, self._host, problem)])
+        return self._own_verdict(assembly, verdict.loss_of(assembly.node_rank, self._host, problem))
+
+    def _own_verdict(self, assembly: Assembly, ending: Account) -> Account:
+        """That its own ranks have finished does not make the job complete."""
+        alarm = assembly.alarm
+        heard = [alarm] if alarm is not None and alarm.node != assembly.node_rank else []
+        return verdict.merge([*heard, self._account(assembly), ending])
 
     def _fail(self, kind: Kind, message: str) -> None:
         self._group.fail(Evidence(Failure(process="supervisor", host=self._host, kind=kind, message=message), at=0.0))

@@ -78,6 +78,9 @@ class ProcessRun:
     async def complete(self) -> int:
         name, started_at = self.config.name, self._group.report.started_at
         self._registered = self._service.archive.ask(lambda store: store.begin_run(name, started_at))
+        if any(each.placement for each in self.config.processes):
+            for number in _PASSED_ON:
+                self._group.reactor.loop.add_signal_handler(number, self._team.signal_ranks, number)
         await self._meet_peers()
         await self._supervise()
         shared = None if self._peers is None else await self._peers.conclude()
@@ -149,14 +152,12 @@ class ProcessRun:
                 self._service.enter("running")
             if any(each.service for each in self.config.processes):
                 self._foreground.finish, self._foreground.finishing = finish, "stopping, the services last"
-            if all(each.service for each in self.config.processes):  # there is no work whose end would be theirs
+            # With only services, there is no work whose end would be theirs.
+            if all(each.service for each in self.config.processes) and not group.is_stopping:
                 await may_end.wait()
 
     async def _start_processes(self) -> None:
         """Each once the one before is ready."""
-        if any(each.placement for each in self.config.processes):
-            for number in _PASSED_ON:
-                self._group.reactor.loop.add_signal_handler(number, self._team.signal_ranks, number)
         try:
             for process in self._processes:
                 if self._group.is_stopping or self._group.findings.has_failed:

@@ -12,6 +12,7 @@ from supervisor._cluster.node import CHAIR, Node, read
 from supervisor._cluster.tasks import first_of, stand_by
 from supervisor._core import meeting
 from supervisor._core.meeting import Answer, Arrival, Decision, Guest, Terms
+from supervisor._runtime.log import log
 from supervisor._runtime.team import free_ports
 
 _BOARD = "lobby/"
@@ -27,6 +28,7 @@ class Lobby:
         self._etcd = node.etcd
         self._terms = terms
         self._deadline = deadline
+        self._is_spare = False
         self._loop = asyncio.get_running_loop()
 
     async def meet(self) -> tuple[str, Decision]:
@@ -45,13 +47,27 @@ class Lobby:
     async def _attend(self) -> tuple[str, Decision]:
         node, answered = self._node, self._arrived
         async for _ in node.changes:
+            chair, is_deserted = self._board.entries.get(CHAIR), False
             for name, entry in self._board.entries.items():
-                if name.startswith(_DECISION) and node.id in (decision := read(entry.value, Decision)).ids:
-                    return name.removeprefix(_DECISION), decision
+                if name.startswith(_DECISION):
+                    decision = read(entry.value, Decision)
+                    if node.id in decision.ids:
+                        return name.removeprefix(_DECISION), decision
+                    if decision.problem is None and entry.created > self._arrived:
+                        self._note_start_without_us()
+                    # A node may bid for the empty chair just before it reads that it is to start.
+                    is_deserted |= chair is not None and chair.value in decision.ids
+            if is_deserted:
+                await node.take_chair(self._board)
             if (call := self._call) > answered:
                 answer, answered = Answer(self._address, free_ports(len(self._terms.counts))), call
                 await self._etcd.transact([], [node.say(f"answer-{call}", answer)])
         raise AssertionError("the bell rings for ever")
+
+    def _note_start_without_us(self) -> None:
+        if not self._is_spare:
+            self._is_spare = True
+            log("warning", "the job has started without this node, which is one too many; it waits as a spare")
 
     async def _lose_patience(self) -> NoReturn:
         await asyncio.sleep(_PROMPT_SECONDS)

@@ -65,6 +65,8 @@ class Sighting:
 
 
 def says_peer_is_gone(failure: Failure) -> bool:
+    if failure.kind == "lost":  # whose message may quote the network's error
+        return False
     if failure.type in _PEER_GONE_TYPES or failure.signal == "SIGPIPE":
         return True
     return _PEER_GONE_TEXT.search(failure.message[:_SEARCHED_CHARACTERS]) is not None

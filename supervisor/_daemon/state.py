@@ -5,13 +5,15 @@ import re
 import zlib
 from pathlib import Path
 
+_LONGEST_HOST_NAME = 64  # whole, as they often differ only at the end
+
 
 def find_state_folder(file: Path, flag: str | None, key: str | None, *, by_host: bool = False) -> Path:
     """Where the state of the TOML file `file` lives, given `--state-dir` and its own `state_dir`."""
     if flag:
         return Path(flag).absolute()
     if by_host:  # the nodes of a cluster tend to share their folders
-        return find_state_folder(file, None, key) / file_name_for(os.uname().nodename)
+        return find_state_folder(file, None, key) / file_name_for(os.uname().nodename, _LONGEST_HOST_NAME)
     if key:
         return file.parent / os.path.expanduser(key)
     if managed := os.environ.get("STATE_DIRECTORY"):
@@ -29,6 +31,6 @@ def create_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def file_name_for(name: str) -> str:
+def file_name_for(name: str, longest: int = 48) -> str:
     """A short, harmless file name that resembles `name`."""
-    return re.sub(r"[^\w-]+", "-", name)[:48]
+    return re.sub(r"[^\w-]+", "-", name)[:longest]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.nodes import all_say, statuses, the_same
+from tests.processes import wait_until
 
 GLOO_JOB = Path(__file__).with_name("gloo_job.py")
 
@@ -145,10 +146,11 @@ def test_a_second_ctrl_c_does_not_wait_for_the_others(job):
     """
     first, second = job.launch("--", "sh", "-c", script, on=job.hosts[:2])
     second.wait_for("training")
+    wait_until(lambda: any(key.endswith("/account") for key in job.etcd.contents()))
     first.process.send_signal(signal.SIGINT)
     second.wait_for("node 0 on gpu1 was asked to stop")
     first.process.send_signal(signal.SIGINT)
-    assert first.wait() == -signal.SIGINT
+    assert (first.wait(), first.report["outcome"]) == (-signal.SIGINT, "stopped")
     (job.folder / "done").touch()
     assert second.wait() == -signal.SIGTERM
     assert second.report["outcome"] == "stopped"

@@ -131,3 +131,8 @@ def test_the_cause_survives_whatever_else_has_to_go():
     assert arrived.processes[0].ended == "survived"
     assert len(arrived.failures) + arrived.failures_left_out == 2001
     assert len(arrived.processes) + arrived.processes_left_out == 2000
+
+
+def test_a_loss_is_no_consequence_whatever_the_network_said():
+    (failure,) = verdict.merge([verdict.loss_of(0, "a", "etcd at http://a:1: Connection reset by peer")]).failures
+    assert not failure.consequence

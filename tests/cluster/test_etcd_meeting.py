@@ -1,6 +1,8 @@
 """Who starts with whom, and what is said when they cannot."""
 
+import json
 import signal
+from base64 import b64encode
 
 from tests.cluster.nodes import all_say, statuses, the_same
 from tests.processes import wait_until
@@ -50,3 +52,27 @@ def test_the_wait_can_be_interrupted(job):
     assert node.wait() == -signal.SIGINT
     assert node.report["outcome"] == "stopped"
     assert job.etcd.contents() == {}
+
+
+def test_a_node_too_many_says_so_and_does_not_rely_on_a_chair_that_has_started(job):
+    board = "/supervisor/a%20job%2F7/lobby/"
+
+    def put(key, value):
+        key, value = board + key, json.dumps(value)
+        job.etcd.call("kv/put", key=b64encode(key.encode()).decode(), value=b64encode(value.encode()).decode())
+
+    (spare,) = job.launch("--", "true", on=job.hosts[:1], nodes=2)
+    wait_until(lambda: arrivals(job.etcd))
+    spare.process.send_signal(signal.SIGUSR1)  # which is for ranks, and there are none yet
+    put("decision-1", {"ids": ["a", "b"]})  # as a race leaves the board, now and then
+    put("chair", "a")
+    spare.wait_for("started without this node")
+    wait_until(lambda: job.etcd.contents()[board + "chair"] != "a")  # or nobody would ever end its wait
+    spare.process.terminate()
+    assert spare.wait() == -signal.SIGTERM
+
+
+def test_a_file_of_only_services_ends_if_the_nodes_do_not_meet(job):
+    table = f'etcd = "{job.etcd.urls[0]}", nodes = 2, job = "j", join_timeout = 0.1'
+    job.write("job.toml", f'process = [{{ command = ["cat"], count = 1, service = true }}]\ncluster = {{ {table} }}')
+    assert job.start(job.hosts[0], "run", "job.toml").wait() == 1
