@@ -1,25 +1,34 @@
-"""What was released keeps working. public_surface.txt has a line for each name, argument, field, flag and key.
+"""What was released keeps working. public_surface.txt has a line for each name, argument, field, flag, key and metric.
 
 After adding one on purpose, `python -m tests.test_public_surface` adds its line. No line may ever go.
 """
 
 import inspect
+import json
+import subprocess
+import sys
+import tempfile
 from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
 import click
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 import supervisor
 import supervisor.mpi
 from supervisor._child.context import Current
-from supervisor._cli import config
+from supervisor._cli import keys
 from supervisor._cli.commands import commands
 from supervisor._core import report
+from supervisor._daemon.metrics import _StatusCollector
 from supervisor._runtime.pool.service import PoolStats
 from supervisor._runtime.stats import StageStats
 from supervisor._runtime.stream import Stream
 from supervisor._runtime.supervisor import Child
+from tests.processes import wait_until
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 
@@ -70,13 +79,42 @@ def flags():
 
 
 def file_keys():
-    for home, keys in config._HOMES.items():
+    for home, known in keys._HOMES.items():
         table = home[home.index("[") :] if "[" in home else "[top level]"
-        yield from (f"{table} {key}" for key in keys)
+        yield from (f"{table} {key}" for key in known)
 
 
+def ask_a_daemon():
+    """Its status and its history."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.toml").write_text('resume = true\nsource = { files = "*.none", watch = true }')
+
+        def words(name, *flags):
+            return [sys.executable, "-m", "supervisor", name, f"{folder}/job.toml", f"--state-dir={folder}", *flags]
+
+        def ask(*command):
+            return subprocess.run(words(*command), capture_output=True, text=True).stdout
+
+        with subprocess.Popen(words("run")) as daemon:
+            try:
+                status = wait_until(lambda: '"state": "running"' in (line := ask("status", "--json")) and line)
+                return json.loads(status), ask("history", "--csv")
+            finally:
+                daemon.terminate()
+
+
+def outputs():
+    status, history = ask_a_daemon()
+    yield from (f"status --json {key}" for key in status)
+    yield from (f"status --json {part}[].{key}" for part in ("stages", "processes") for key in status[part][0])
+    yield from (f"history --csv column {at}: {name}" for at, name in enumerate(history.split()[0].split(","), 1))
+    for family in text_string_to_metric_families(generate_latest(_StatusCollector(lambda: status)).decode()):
+        yield from (f"metric {each.name}{{{','.join(each.labels)}}} is a {family.type}" for each in family.samples)
+
+
+@cache
 def surface():
-    return {*python_names(), *flags(), *file_keys()}
+    return {*python_names(), *flags(), *file_keys(), *outputs()}
 
 
 def pinned():

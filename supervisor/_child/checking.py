@@ -1,4 +1,4 @@
-"""The errand that tries a file's code before a reload."""
+"""Trying a file's code, for `supervisor check` and before a reload."""
 
 from collections.abc import Iterable
 

@@ -2,17 +2,22 @@
 
 import pickle
 
-from supervisor._cli.config import load_config
+from supervisor._child.checking import find_generators
+from supervisor._cli.config import load_config, named_in
 from supervisor._cli.console import Console
 from supervisor._cli.foreground import Foreground, show_report
 from supervisor._cli.paths import check_paths
 from supervisor._cli.plan import plan
 from supervisor._cli.terminal import counted
 from supervisor._core.text import printable
-from supervisor._daemon.state import find_state_folder
 from supervisor._runtime.spec import Spec
 from supervisor._runtime.team import Team
-from supervisor._wire.named import load_all
+from supervisor._wire.named import Named
+
+
+def checking_process(names: list[Named], *, errand: bool = False) -> Spec:
+    settings = pickle.dumps((find_generators, [names]))
+    return Spec(name="checking process", role="function", settings=settings, errand=errand)
 
 
 async def check_file(file: str, console: Console, state_dir: str | None) -> int:
@@ -24,14 +29,12 @@ async def check_file(file: str, console: Console, state_dir: str | None) -> int:
         plan(config)
     async with Foreground(config) as foreground:
         team = Team(foreground.group)
-        team.start(
-            Spec(name="checking process", role="function", settings=pickle.dumps((load_all, [config.callables])))
-        )
+        team.start(checking_process(named_in([*config.processes, config.source, *config.stages, config.sink])))
         await team.finish()
     report = foreground.final_report()
     show_report(report, console)
     if report.outcome == "completed":
-        logs = find_state_folder(config.file, state_dir, config.state_dir, by_host=bool(config.cluster)) / "logs"
+        logs = config.state_folder(state_dir) / "logs"
         parts = [counted(len(config.stages), "stage")] if config.source else []
         if config.processes:
             parts.append(counted(sum(len(each.names) for each in config.processes), "process", "processes"))

@@ -4,71 +4,23 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from supervisor._child.sources import STANDARD_STREAM
-from supervisor._cli import values
+from supervisor._cli import keys
 from supervisor._cli.cluster_table import CLUSTER_KEYS, Cluster, cluster_of
-from supervisor._cli.document import BadConfig, expand, read_document
+from supervisor._cli.document import BadConfig, read_document, whole_path
 from supervisor._cli.process_table import PROCESS_KEYS, Process, check_names
 from supervisor._core.checks import check_choice, check_count, check_seconds
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.placement import Placement
 from supervisor._core.restart import NEVER, RestartPolicy
-from supervisor._wire.named import Named, suggestion
+from supervisor._daemon.state import find_state_folder
+from supervisor._wire.named import Named
 
-Keys = Mapping[str, Callable[[object], object]]
-
-_SPELLINGS: Keys = {
-    "batch_wait": values.duration,
-    "call": values.text,
-    "dispatch": values.text,
-    "drain": values.duration,
-    "kwargs": values.table,
-    "name": values.text,
-    "on_error": values.text,
-    "ordered": values.switch,
-    "ray": values.ray_options,
-    "recycle_above": values.size,
-    "timeout": values.duration,
-}
-
-
-def _keys_of(options: type) -> Keys:
-    return {each.name: _SPELLINGS.get(each.name, values.count) for each in fields(options)}
-
-
-PIPELINE_KEYS = _keys_of(PipelineOptions)
-TOP_KEYS: Keys = {
-    "name": values.text,
-    "grace": values.duration,
-    "state_dir": values.text,
-    "resume": values.switch,
-    **PIPELINE_KEYS,
-}
-STAGE_KEYS = _keys_of(Stage)
-SOURCE_KEYS: Keys = {
-    "kwargs": values.table,
-    "watch": values.switch,
-    "max_skipped": values.count,
-    **dict.fromkeys(["call", "files", "lines", "jsonl", "on_error"], values.text),
-}
-SINK_KEYS: Keys = {
-    "jsonl": values.text,
-    **{key: STAGE_KEYS[key] for key in ("call", "kwargs", "batch", "batch_wait", "timeout")},
-}
-RESTART_KEYS: Keys = {"max": values.count, "within": values.duration, "backoff": values.duration}
-METRICS_KEYS: Keys = {"listen": values.address}
-
-# The kinds of source or sink that a key goes with, if not with a call.
-_GOES_WITH = {"watch": ("files",), "on_error": ("lines", "jsonl"), "max_skipped": ("lines", "jsonl")}
-_TABLES = ("source", "stage", "sink", "restart", "metrics", "cluster", "process")
-_HOMES = {"at the top of the file, above every table": TOP_KEYS, "in a [[stage]]": STAGE_KEYS}
-_HOMES |= {"in [source]": SOURCE_KEYS, "in [sink]": SINK_KEYS, "in a [[process]]": PROCESS_KEYS}
-_HOMES |= {"in [restart]": RESTART_KEYS, "in [metrics]": METRICS_KEYS, "in [cluster]": CLUSTER_KEYS}
 _REFERENCE = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*")
 
 
@@ -122,20 +74,23 @@ class Config:
     def writes_stdout(self) -> bool:
         return self.sink == JsonlSink(STANDARD_STREAM)
 
-    @property
-    def callables(self) -> list[Named]:
-        calls = (getattr(part, "call", None) for part in (*self.processes, self.source, *self.stages, self.sink))
-        return [call for call in calls if isinstance(call, Named)]
+    def state_folder(self, flag: str | None) -> Path:
+        return find_state_folder(self.file, flag, self.state_dir, by_host=self.cluster is not None)
+
+
+def named_in(parts: Iterable[object]) -> list[Named]:
+    """The callables of those processes, sources, stages and sinks that have one."""
+    return [call for part in parts if isinstance(call := getattr(part, "call", None), Named)]
 
 
 def load_config(path: str) -> Config:
     document = read_document(path)
-    file = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    file = whole_path(path)
     folder = str(file.parent)
-    tables = {name: document.pop(name) for name in _TABLES if name in document}
+    tables = {name: document.pop(name) for name in keys.TABLES if name in document}
     with _within(None):
-        top = _read(document, TOP_KEYS, also=_TABLES)
-        options = PipelineOptions(**{key: top[key] for key in PIPELINE_KEYS if key in top})
+        top = keys.read_table(document, keys.TOP_KEYS, also=keys.TABLES)
+        options = PipelineOptions(**{key: top[key] for key in keys.PIPELINE_KEYS if key in top})
         check_seconds("grace", top.setdefault("grace", 5.0))
         _check_shapes(tables)
         processes = tuple(_process(each, f"process {n}", folder) for n, each in enumerate(tables.get("process", []), 1))
@@ -183,8 +138,8 @@ def _check_shapes(tables: dict[str, Any]) -> None:
 
 def _source(table: dict[str, Any], folder: str, *, resume: bool) -> CallSource | PathSource:
     with _within("source"):
-        given = _read(table, SOURCE_KEYS)
-        key = _one_of(given, "call", "files", "lines", "jsonl")
+        given = keys.read_table(table, keys.SOURCE_KEYS)
+        key = keys.one_of(given, "call", "files", "lines", "jsonl")
         if key != "call":
             return PathSource(key, _path(given[key], "/dev/stdin"), given.get("watch", False), _max_skipped(given))
         named = _named(given, "source", folder, takes_item=False)
@@ -205,14 +160,14 @@ def _max_skipped(given: dict[str, Any]) -> float:
 
 def _restart(table: dict[str, Any]) -> RestartPolicy:
     with _within("restart"):
-        policy = RestartPolicy(**_read(table, RESTART_KEYS))
+        policy = RestartPolicy(**keys.read_table(table, keys.RESTART_KEYS))
         policy.check()
         return policy
 
 
 def _metrics(table: dict[str, Any]) -> tuple[str, int]:
     with _within("metrics"):
-        given = _read(table, METRICS_KEYS)
+        given = keys.read_table(table, keys.METRICS_KEYS)
         if "listen" not in given:
             raise ValueError('listen is missing; add listen = "127.0.0.1:9180"')
         host, port = given["listen"]
@@ -223,12 +178,12 @@ def _cluster(table: dict[str, Any], processes: tuple[Process, ...]) -> Cluster:
     with _within("cluster"):
         if not any(each.placement for each in processes):
             raise ValueError("it is for ranks, and no [[process]] has a count")
-        return cluster_of(_read(table, CLUSTER_KEYS))
+        return cluster_of(keys.read_table(table, CLUSTER_KEYS))
 
 
 def _stage(table: dict[str, Any], where: str, folder: str) -> Stage:
     with _within(where):
-        given = _read(table, STAGE_KEYS)
+        given = keys.read_table(table, keys.STAGE_KEYS)
         if "call" not in given:
             raise ValueError('call is missing; add call = "module:function"')
         given["call"] = _named(given, where, folder)
@@ -237,8 +192,8 @@ def _stage(table: dict[str, Any], where: str, folder: str) -> Stage:
 
 def _sink(table: dict[str, Any], folder: str) -> Stage | JsonlSink:
     with _within("sink"):
-        given = _read(table, SINK_KEYS)
-        if _one_of(given, "call", "jsonl") == "call":
+        given = keys.read_table(table, keys.SINK_KEYS)
+        if keys.one_of(given, "call", "jsonl") == "call":
             given["call"] = _named(given, "sink", folder)
             return Stage(**given, name="sink")
         if given["jsonl"].endswith(".gz"):
@@ -248,9 +203,9 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | JsonlSink:
 
 def _process(table: dict[str, Any], where: str, folder: str) -> Process:
     with _within(where):
-        given = _read(table, PROCESS_KEYS)
+        given = keys.read_table(table, PROCESS_KEYS)
         what_to_run = {key: given[key] for key in given.keys() & {"command", "call", "kwargs"}}
-        if _one_of(what_to_run, "command", "call") == "call":
+        if keys.one_of(what_to_run, "command", "call") == "call":
             given["call"] = _named(given, where, folder, takes_item=False)
             given.setdefault("name", given["call"].__name__)
         else:
@@ -278,34 +233,6 @@ def _named(given: dict[str, Any], where: str, folder: str, *, takes_item: bool =
         raise ValueError(f'call must be "module:function", not {reference!r}; did you mean {meant!r}?')
     keywords = tuple(given.get("kwargs", ()))
     return Named(reference, where, folder, keywords, takes_item=takes_item, is_retried=bool(given.get("retries")))
-
-
-def _read(table: dict[str, Any], keys: Keys, also: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The table's values, expanded and converted."""
-    given = {}
-    for key, value in table.items():
-        if key not in keys:
-            home = next((f"; it belongs {home}" for home, known in _HOMES.items() if key in known), "")
-            known = [*keys, *also]
-            hint = home or suggestion(key, known) or f"; the keys here are {', '.join(known)}"
-            raise ValueError(f"unknown key {key!r}{hint}")
-        try:
-            given[key] = keys[key](expand(value))
-        except ValueError as error:
-            raise ValueError(f"{key} {error}") from None
-    return given
-
-
-def _one_of(given: dict[str, Any], *kinds: str) -> str:
-    """Which kind of source or sink this is. Its further keys have to go with that kind."""
-    chosen = [kind for kind in kinds if kind in given]
-    if len(chosen) != 1:
-        found = f", but has {' and '.join(chosen)}" if chosen else ""
-        raise ValueError(f"needs exactly one of {', '.join(kinds)}{found}")
-    for key in sorted(given.keys() - chosen):
-        if chosen[0] not in (partners := _GOES_WITH.get(key, ("call",))):
-            raise ValueError(f"{key} goes with {' or '.join(partners)}, not with {chosen[0]}")
-    return chosen[0]
 
 
 @contextlib.contextmanager

@@ -8,13 +8,14 @@ from contextlib import suppress
 from supervisor._cli.config import Config
 from supervisor._cli.console import Console
 from supervisor._cli.document import BadConfig
-from supervisor._cli.foreground import FAILED, Foreground
+from supervisor._cli.foreground import Foreground
 from supervisor._cli.pipeline_run import PipelineRun
 from supervisor._cli.process_run import ProcessRun
 from supervisor._cli.request import Request
 from supervisor._cli.service import Service
 from supervisor._cli.terminal import counted, describe_duration
-from supervisor._daemon.control import Answer, ControlServer, Refused
+from supervisor._daemon.control import Answer, ControlServer
+from supervisor._daemon.refusal import CannotDo
 from supervisor._runtime.log import log
 from supervisor._wire.linux import private_memory
 
@@ -130,13 +131,15 @@ class Daemon:
             run, service = self._run, self._service
             if service.phase != "running" or self._foreground.group.is_closing:
                 phase = "ending its run" if service.phase == "running" else service.phase
-                raise Refused(f"the daemon is {phase}; reload it when it is running", FAILED)
+                raise CannotDo(f"the daemon is {phase}; reload it when it is running")
             service.enter("reloading")
             try:
                 replaced = await reload(run, self._foreground.group)
-            except (BadConfig, Refused) as error:
-                log("error", f"{run.config.name} was not reloaded: {error}")
-                raise error if isinstance(error, Refused) else Refused(str(error)) from None
+            except CannotDo as error:
+                # What is said of a mistake may quote the environment, which is only for the one who has asked.
+                why = "the file has a mistake; see `supervisor check`" if isinstance(error, BadConfig) else error
+                log("error", f"{run.config.name} was not reloaded: {why}")
+                raise
             finally:
                 if self._run is run and not run.has_ended:
                     service.enter("running")

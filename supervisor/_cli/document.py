@@ -4,10 +4,12 @@ import os
 import re
 import tomllib
 import unicodedata
+from pathlib import Path
 from typing import Any
 
 from supervisor._child.decoding import encoding_of, undecodable
 from supervisor._core.limits import MIB
+from supervisor._daemon.refusal import BadRequest
 
 _MAX_FILE_BYTES = 16 * MIB
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?")
@@ -26,8 +28,13 @@ _LIKELY_FIXES = {
 }
 
 
-class BadConfig(Exception):
+class BadConfig(BadRequest):
     """A mistake in what the user asked for. The message says where, and what would fix it."""
+
+
+def whole_path(path: str) -> Path:
+    """The same however its folder is reached. The file itself may be a link, whose own folder and name count."""
+    return Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def read_document(path: str) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from supervisor._cli.document import BadConfig
 from supervisor._cli.locate import state_folder_of
-from supervisor._cli.plain import CannotDo, say
+from supervisor._cli.plain import say
+from supervisor._daemon.refusal import CannotDo
 from supervisor._daemon.state import create_private
 from supervisor._daemon.unit import fit_unit
 

@@ -19,8 +19,6 @@ from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import PipelineOptions
 from supervisor._core.placement import Placement
 
-_HIGHEST_PORT = 65535
-
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
@@ -118,11 +116,10 @@ def _placement(arguments: Arguments) -> Placement:
         raise ValueError(f"--node-rank must be from 0 to {nodes - 1} with --nodes {nodes}, not {node_rank}")
     if master is None:
         return Placement(count=arguments.count)
-    host, _, port = master.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) <= _HIGHEST_PORT):
+    address, port = values.host_and_port(master) or ("", 0)
+    if not port:
         raise ValueError(f"--master must be HOST:PORT, such as node0:29500, not {master!r}")
-    address = host.removeprefix("[").removesuffix("]")
-    return Placement(count=arguments.count, nodes=nodes, node_rank=node_rank or 0, address=address, port=int(port))
+    return Placement(count=arguments.count, nodes=nodes, node_rank=node_rank or 0, address=address, port=port)
 
 
 def _grace(spelled: str) -> float:

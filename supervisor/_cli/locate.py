@@ -6,17 +6,16 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from supervisor._cli.document import BadConfig, expand, read_text
+from supervisor._cli.document import BadConfig, expand, read_text, whole_path
 from supervisor._daemon.state import find_state_folder
 
 
-def state_folder_of(file: str, flag: str | None) -> Path:
-    path = Path(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
-    return find_state_folder(path, flag, None if flag else _state_dir_in(file), by_host=_has_cluster(file))
+def state_folder_of(file: str, flag: str | None, *, by_host: bool = False) -> Path:
+    return find_state_folder(whole_path(file), flag, None if flag else _state_dir_in(file), by_host=by_host)
 
 
 def state_to_look_at(file: str, flag: str | None) -> Path:
-    folder = state_folder_of(file, flag)
+    folder = state_folder_of(file, flag, by_host=_has_cluster(file))
     if not os.path.exists(folder) and not os.path.exists(file):
         read_text(file)  # which says so: a misspelt name is likelier than that both have gone
     return folder

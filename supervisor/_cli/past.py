@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from supervisor._cli.plain import CannotDo, table
+from supervisor._cli.plain import table
 from supervisor._cli.summary import render_report
 from supervisor._cli.terminal import Look
 from supervisor._core.text import printable, shorten
 from supervisor._daemon import database, lock
 from supervisor._daemon.records import DATABASE, RunRecord, StateError, UnusableState
+from supervisor._daemon.refusal import CannotDo
 from supervisor._daemon.store import Store
 
 _COLUMNS = ("run", "name", "started_at", "ended_at", "outcome", "results", "skipped", "has_error", "errors")

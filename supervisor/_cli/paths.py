@@ -3,12 +3,12 @@
 import glob
 import os
 import stat
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from supervisor._child.sources import STANDARD_STREAM, matching_files
 from supervisor._cli.config import Config, JsonlSink, PathSource
 from supervisor._cli.document import BadConfig
+from supervisor._cli.patterns import split_pattern, would_match
 from supervisor._wire.named import suggestion
 
 # A path, or the descriptor of a standard stream.
@@ -22,7 +22,7 @@ def check_paths(config: Config, report: Path | None = None, *, needs_input: bool
         case PathSource("files", path, watch=watch):
             pattern = path
             # A folder that is worked off over many runs may well be empty, but it has to be there.
-            may_be_empty = (watch or config.resume) and _split_pattern(pattern, config.folder)[0].is_dir()
+            may_be_empty = (watch or config.resume) and split_pattern(pattern, config.folder)[0].is_dir()
             if needs_input and not (may_be_empty and glob.has_magic(pattern)):
                 _check_matches(pattern, config.folder)
         case PathSource(_, path) if path == STANDARD_STREAM:
@@ -55,7 +55,7 @@ def check_paths(config: Config, report: Path | None = None, *, needs_input: bool
             if _same_file(place, other):
                 raise BadConfig(f"{key}: {shown} would overwrite {what}; write to another file")
         if isinstance(place, Path):
-            if pattern is not None and _would_match(pattern, config.folder, place):
+            if pattern is not None and would_match(pattern, config.folder, place):
                 raise BadConfig(f"{key}: {shown} matches the source's {pattern!r}; write to another folder")
             _check_writable(key, place)
         precious[content] = place
@@ -70,7 +70,7 @@ def _check_matches(pattern: str, folder: Path) -> None:
     elif "[" in pattern and next(matching_files(plain := pattern.replace("[", "[[]"), str(folder)), None):
         hint = f"; [ begins a set of characters, so write {plain!r}"
     else:
-        hint = _nearest_path(_split_pattern(pattern, folder)[0])
+        hint = _nearest_path(split_pattern(pattern, folder)[0])
     raise BadConfig(f"source: files: no file in {folder} matches {pattern!r}{hint}")
 
 
@@ -105,34 +105,6 @@ def _same_file(one: Place, other: Place) -> bool:
             return False
         return os.path.realpath(one) == os.path.realpath(other)
     return stat.S_ISREG(first.st_mode) and os.path.samestat(first, second)
-
-
-def _would_match(pattern: str, folder: Path, path: Path) -> bool:
-    """Whether the pattern would find `path`, which need not exist yet."""
-    if os.path.isfile(path) and path.stat().st_nlink > 1:
-        names = (folder / each for each in matching_files(pattern, str(folder)))
-        if any(_same_file(path, name) for name in names):
-            return True
-    base, wild = _split_pattern(pattern, folder)
-    base, path = Path(os.path.realpath(base)), Path(os.path.realpath(path))
-    return path.is_relative_to(base) and _parts_match(wild, path.relative_to(base).parts)
-
-
-def _split_pattern(pattern: str, folder: Path) -> tuple[Path, tuple[str, ...]]:
-    """The path that a pattern starts with, and its parts from the first wildcard on."""
-    parts = Path(pattern).parts
-    fixed = next((at for at, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-    return folder.joinpath(*parts[:fixed]), parts[fixed:]
-
-
-def _parts_match(wild: tuple[str, ...], parts: tuple[str, ...]) -> bool:
-    if not wild or not parts:
-        return not parts and wild in ((), ("**",))
-    if wild[0] == "**" and _parts_match(wild[1:], parts):
-        return True
-    if parts[0].startswith(".") and not wild[0].startswith("."):
-        return False
-    return fnmatchcase(parts[0], wild[0]) and _parts_match(wild if wild[0] == "**" else wild[1:], parts[1:])
 
 
 def _nearest_path(path: Path) -> str:

@@ -5,15 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from supervisor._cli.document import BadConfig
 from supervisor._cli.terminal import Look, cells
 from supervisor._core.text import printable
-
-
-class CannotDo(Exception):
-    def __init__(self, reason: str, status: int = 1) -> None:
-        super().__init__(reason)
-        self.status = status
+from supervisor._daemon.refusal import CannotDo
 
 
 def carry_out(command: Callable[[], object], file: str) -> NoReturn:
@@ -21,9 +15,9 @@ def carry_out(command: Callable[[], object], file: str) -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         command()
-    except (BadConfig, CannotDo) as error:
+    except CannotDo as error:
         print(Look.of_stderr().paint("error:", "red"), printable(f"{file}: {error}"), file=sys.stderr)
-        sys.exit(error.status if isinstance(error, CannotDo) else 2)
+        sys.exit(error.status)
     sys.exit(0)
 
 

@@ -13,6 +13,7 @@ from supervisor._child.sources import STANDARD_STREAM
 from supervisor._cli.config import CallSource, Config, JsonlSink, PathSource
 from supervisor._cli.document import BadConfig
 from supervisor._core.options import Stage
+from supervisor._core.text import printable
 from supervisor._runtime.layout import Ends, Layout, lay_out
 
 _LINES_PER_WRITE = 4096  # at most: no line waits for company
@@ -33,6 +34,11 @@ def plan(config: Config, *, keep_output: int = 0, notes: int | None = None) -> L
         return lay_out(config.stages, config.options, ends)
     except (ValueError, ModuleNotFoundError) as error:
         raise BadConfig(str(error)) from None
+
+
+def stage_names(config: Config) -> list[str]:
+    """As the state has them, with the sink's last."""
+    return [printable(post.stage or "") for _, post in plan(config).stages] if config.source else []
 
 
 def source_of(config: Config, bookmark: Bookmark | None, database: Path | None) -> Callable[[], Any]:

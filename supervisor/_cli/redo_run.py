@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from supervisor._cli import resume
 from supervisor._cli.pipeline_run import PipelineRun
-from supervisor._cli.plan import plan
+from supervisor._cli.plan import stage_names
 from supervisor._cli.terminal import counted
 from supervisor._core.limits import MIB
-from supervisor._core.text import printable
 from supervisor._daemon import kept
 from supervisor._daemon.bookkeeper import Bookkeeper
 from supervisor._daemon.observed import ObservedEngine
@@ -29,8 +28,7 @@ class RedoRun(PipelineRun):
         end = await self._unless_stopped(archive.ask(lambda store: resume.find_end(store, output)))
         skipped = await self._unless_stopped(archive.ask(lambda store: store.kept_ids("skipped")))
         self._skipped = skipped or []
-        stages = [printable(post.stage or "") for _, post in plan(self.config).stages]
-        self._places = {stage: place for place, stage in enumerate(stages, 1)}
+        self._places = {stage: place for place, stage in enumerate(stage_names(self.config), 1)}
         skippers = {stage for _, stage in self._skipped if stage is not None}
         for stage in sorted(skippers - self._places.keys()):
             advice = f"items were skipped by the stage {stage!r}; give one stage that name again"

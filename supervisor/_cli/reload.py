@@ -3,21 +3,18 @@
 import pickle
 from collections.abc import Iterator
 
-from supervisor._child.checking import find_generators
-from supervisor._cli.config import Config, JsonlSink, load_config
+from supervisor._cli.check import checking_process
+from supervisor._cli.config import Config, JsonlSink, load_config, named_in
 from supervisor._cli.document import BadConfig
-from supervisor._cli.foreground import FAILED
 from supervisor._cli.pipeline_run import PipelineRun
 from supervisor._cli.plan import plan
 from supervisor._cli.process_run import ProcessRun
 from supervisor._cli.summary import gist
 from supervisor._core.blame import headline
-from supervisor._core.options import Stage
-from supervisor._daemon.control import Refused
 from supervisor._daemon.observed import ObservedEngine
+from supervisor._daemon.refusal import BadRequest, CannotDo
 from supervisor._runtime.group import Group
 from supervisor._runtime.layout import Layout
-from supervisor._runtime.spec import Spec
 from supervisor._runtime.task import Errand
 from supervisor._wire.named import BadName
 
@@ -34,7 +31,7 @@ _FIXED = {
 
 
 async def reload(run: ProcessRun, group: Group) -> int:
-    """Returns how many processes were replaced. BadConfig means that nothing has been touched."""
+    """Returns how many processes were replaced. A BadRequest means that nothing has been touched."""
     config = load_config(str(run.config.file))
     _refuse_if_any(_fixed_things_changed(run.config, config))
     if not isinstance(run, PipelineRun) or run.engine is None:
@@ -62,7 +59,7 @@ async def reload(run: ProcessRun, group: Group) -> int:
 
 def _refuse_if_any(changes: Iterator[str]) -> None:
     if change := next(changes, None):
-        raise BadConfig(f"a change to {change} needs a restart; the daemon runs on as it was")
+        raise BadRequest(f"a change to {change} needs a restart; the daemon runs on as it was")
 
 
 def _fixed_things_changed(old: Config, new: Config) -> Iterator[str]:
@@ -90,26 +87,25 @@ def _workers_that_cannot_change(
 
 
 async def _try_code(config: Config, group: Group) -> list[str]:
-    names = [each.call for each in (*config.stages, config.sink) if isinstance(each, Stage)]
-    settings = pickle.dumps((find_generators, [names]))
+    names = named_in([*config.stages, config.sink])
     try:
-        errand = Errand(group, Spec(name="checking process", role="function", settings=settings, errand=True))
+        errand = Errand(group, checking_process(names, errand=True))
     except OSError as error:
-        raise Refused(f"the new code cannot be tried: {error}", FAILED) from None
+        raise CannotDo(f"the new code cannot be tried: {error}") from None
     await errand.ended.wait()
     _raise_if_failed(group)
     if group.is_closing or group.stop_is_expected:
-        raise Refused("the run is ending", FAILED)
+        raise CannotDo("the run is ending")
     for failure in (each.failure for each in errand.failures):
         if failure.type == BadName.__name__:
             raise BadConfig(failure.message)
         details = failure.traceback or headline(failure)
-        raise Refused(f"the new code cannot be imported; the daemon runs on as it was\n{details.rstrip()}", FAILED)
+        raise CannotDo(f"the new code cannot be imported; the daemon runs on as it was\n{details.rstrip()}")
     return list(pickle.loads(errand.returned or b""))  # strings of our own making
 
 
 def _raise_if_failed(group: Group) -> None:
     if group.findings.has_failed and (cause := group.report.root_cause):
-        raise Refused(f"the run has failed: {gist(cause)}", FAILED)
+        raise CannotDo(f"the run has failed: {gist(cause)}")
     if group.is_stopping:
-        raise Refused("the run is being stopped", FAILED)
+        raise CannotDo("the run is being stopped")

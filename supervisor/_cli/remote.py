@@ -5,11 +5,12 @@ import sys
 import time
 from pathlib import Path
 
-from supervisor._cli.plain import CannotDo, say, table
+from supervisor._cli.plain import say, table
 from supervisor._cli.terminal import Look, can_redraw, counted, describe_rate
 from supervisor._core.text import describe_size, printable
 from supervisor._daemon import control, lock
 from supervisor._daemon.control import Answer
+from supervisor._daemon.refusal import CannotDo
 
 _ANSWER_SECONDS = 30.0
 _WATCH_SECONDS = 1.0
@@ -86,8 +87,6 @@ class NotRunning(CannotDo):
 def _ask(folder: Path, command: str, timeout: float | None = _ANSWER_SECONDS) -> Answer:
     try:
         return control.ask(folder, command, timeout)
-    except control.Refused as refusal:
-        raise CannotDo(str(refusal), refusal.status) from None
     except (FileNotFoundError, NotADirectoryError, ConnectionError):
         raise NotRunning(f"no daemon is running with its state in {folder}") from None
     except TimeoutError:

@@ -16,12 +16,13 @@ from supervisor._child.jsonl_writer import for_terminal
 from supervisor._cli.config import Config, JsonlSink, load_config
 from supervisor._cli.document import BadConfig
 from supervisor._cli.past import open_store
-from supervisor._cli.plain import CannotDo, say
-from supervisor._cli.plan import plan
+from supervisor._cli.plain import say
+from supervisor._cli.plan import stage_names
 from supervisor._cli.summary import gist
 from supervisor._core.options import Stage
 from supervisor._core.text import printable
 from supervisor._daemon.records import KeptCall
+from supervisor._daemon.refusal import CannotDo
 from supervisor._runtime.spec import path_with
 from supervisor._wire.named import BadName, resolve
 from supervisor._wire.page import Page
@@ -76,7 +77,7 @@ def _last_kept(folder: Path) -> KeptCall:
 
 def _find_stage(config: Config, kept: KeptCall) -> tuple[Stage, bool]:
     """Also says whether its results become JSON, which can fail too."""
-    names = [printable(post.stage or "") for _, post in plan(config).stages] if config.source else []
+    names = stage_names(config)
     if kept.stage not in names:
         raise BadConfig(f"the item failed in the stage {kept.stage!r}; give one stage that name again")
     place = names.index(kept.stage)

@@ -10,7 +10,7 @@ from supervisor._core.restart import RestartBudget
 from supervisor._daemon import lock
 from supervisor._daemon.archive import Archive
 from supervisor._daemon.log_files import LogFiles
-from supervisor._daemon.state import create_private, find_state_folder
+from supervisor._daemon.state import create_private
 from supervisor._daemon.systemd import Notifier
 from supervisor._runtime.log import log
 
@@ -20,7 +20,7 @@ Phase = Literal["starting", "running", "reloading", "restarting", "stopping"]
 class Service:
     def __init__(self, config: Config, console: Console, request: Request) -> None:
         self.request = request
-        self.folder = find_state_folder(config.file, request.state_dir, config.state_dir, by_host=bool(config.cluster))
+        self.folder = config.state_folder(request.state_dir)
         self.phase: Phase = "starting"
         self.restarts = 0
         self.budget = RestartBudget()
@@ -53,9 +53,8 @@ class Service:
         self.phase = phase
         self.remark(remark or phase)
         notifier = self._notifier
-        if notify := {"running": notifier.ready, "reloading": notifier.reloading, "stopping": notifier.stopping}.get(
-            phase
-        ):
+        notices = {"running": notifier.ready, "reloading": notifier.reloading, "stopping": notifier.stopping}
+        if notify := notices.get(phase):
             notify()
 
     def remark(self, text: str) -> None:

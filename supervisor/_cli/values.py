@@ -53,9 +53,15 @@ def text(value: object) -> object:
 
 
 def address(value: object) -> object:
-    host, _, port = str(value).rpartition(":")
-    if not (isinstance(value, str) and host.isprintable() and port.isdecimal() and int(port) <= _HIGHEST_PORT and host):
-        raise ValueError(f'must be a host and a port, such as "127.0.0.1:9180", not {value!r}')
+    if found := isinstance(value, str) and host_and_port(value):
+        return found
+    raise ValueError(f'must be a host and a port, such as "127.0.0.1:9180", not {value!r}')
+
+
+def host_and_port(spelled: str) -> tuple[str, int] | None:
+    host, _, port = spelled.rpartition(":")
+    if not (host and host.isprintable() and port.isdecimal() and int(port) <= _HIGHEST_PORT):
+        return None
     return host.removeprefix("[").removesuffix("]"), int(port)
 
 

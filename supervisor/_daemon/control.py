@@ -10,20 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from supervisor._daemon.refusal import BadRequest, CannotDo
+
 Answer = dict[str, Any]
 Commands = Mapping[str, Callable[[], Awaitable[Answer]]]
 
 _SOCKET = "control"
 _REQUEST_SECONDS = 10.0
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
-
-
-class Refused(Exception):
-    """The daemon will not do what was asked. `status` is for the command that asked to exit with."""
-
-    def __init__(self, reason: str, status: int = 2) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 class ControlServer:
@@ -68,19 +62,19 @@ class ControlServer:
         peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         try:
             if _CREDENTIALS.unpack(peer)[1] not in (0, os.geteuid()):
-                raise Refused("this daemon belongs to another user")
+                raise BadRequest("this daemon belongs to another user")
             try:
                 request = json.loads(await asyncio.wait_for(reader.readline(), _REQUEST_SECONDS))
                 command = self._commands[request["command"]]
             except (ValueError, KeyError, TypeError, RecursionError):
-                raise Refused("the daemon does not know this request; it may be of another release") from None
+                raise BadRequest("the daemon does not know this request; it may be of another release") from None
             return await command()
-        except Refused as refusal:
+        except CannotDo as refusal:
             return {"refused": str(refusal), "status": refusal.status}
 
 
 def ask(folder: Path, command: str, timeout: float | None) -> Answer:
-    """Blocks. Raises Refused, or OSError if there is no answer."""
+    """Blocks. Raises CannotDo, or OSError if there is no answer."""
     with socket.socket(socket.AF_UNIX) as sock:
         sock.settimeout(timeout)
         with _address(folder) as address:
@@ -92,7 +86,7 @@ def ask(folder: Path, command: str, timeout: float | None) -> Answer:
         raise ConnectionResetError("the daemon ended before it had answered")
     answer: Answer = json.loads(line)
     if "refused" in answer:
-        raise Refused(answer["refused"], answer["status"])
+        raise CannotDo(answer["refused"], answer["status"])
     return answer
 
 

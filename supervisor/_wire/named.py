@@ -129,11 +129,6 @@ def resolve(call: Any) -> Any:
     return call.load() if isinstance(call, Named) else call
 
 
-def load_all(names: Iterable[Named]) -> None:
-    for name in names:
-        name.load()
-
-
 def suggestion(wrong: str, names: Iterable[str]) -> str:
     """The end of a message that offers the name nearest to `wrong`, or nothing if none is near."""
     from difflib import get_close_matches

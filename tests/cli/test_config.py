@@ -1,10 +1,12 @@
 import math
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from supervisor._cli.config import SINK_KEYS, SOURCE_KEYS, STAGE_KEYS, TOP_KEYS, JsonlSink, load_config
+from supervisor._cli.config import JsonlSink, load_config
 from supervisor._cli.document import BadConfig
+from supervisor._cli.keys import SINK_KEYS, SOURCE_KEYS, STAGE_KEYS, TOP_KEYS
 from supervisor._cli.paths import check_paths
 
 SOURCE = '[source]\nlines = "in.txt"\n'
@@ -114,6 +116,27 @@ def test_sink_may_not_be_another_name_of_a_file_that_matches(load, tmp_path):
     (tmp_path / "out").hardlink_to(tmp_path / "in.txt")
     with pytest.raises(BadConfig, match="matches the source's"):
         load('source.files = "*.txt"\nsink.jsonl = "out"')
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "pattern", "is_refused"),
+    [
+        ("in/more", "out", "in/*/*.jsonl", True),
+        ("in/a/b/more", "out", "in/**", True),
+        ("in/alias.txt", "out/a.jsonl", "in/*.txt", True),
+        ("in/more", "out", "in/*", False),
+        ("in/.hidden", "out", "in/**", False),
+        ("in/loop", "in", "in/**/*.txt", False),
+    ],
+)
+def test_sink_may_not_be_where_a_link_leads_the_pattern(load, tmp_path, link, target, pattern, is_refused):
+    (tmp_path / link).parent.mkdir(parents=True)
+    (tmp_path / link).symlink_to(tmp_path / target)
+    for _ in range(2):  # before the sink's file exists, and after
+        with pytest.raises(BadConfig, match="matches the source's") if is_refused else nullcontext():
+            load(f'resume = true\nsource.files = "{pattern}"\nsink.jsonl = "out/a.jsonl"')
+        (tmp_path / "out").mkdir(exist_ok=True)
+        (tmp_path / "out/a.jsonl").touch()
 
 
 def test_brackets_in_a_folders_name_are_explained(load, tmp_path):

@@ -17,6 +17,13 @@ def test_the_starter_runs_as_it_is_and_keeps_its_state_where_it_was_told(job):
     assert f'--state-dir "{job.root}/$${{kept}} here"' in job.unit.read_text()
 
 
+def test_the_unit_of_a_cluster_leaves_the_hosts_subfolder_to_the_daemon(job):
+    job.file.parent.mkdir()
+    job.write("[cluster]")
+    assert job.run(command="init") == 0
+    assert f'"STATE_DIRECTORY={job.state}"' in job.unit.read_text()
+
+
 def test_nothing_is_overwritten(job):
     job.file.parent.mkdir()
     job.write("mine")

@@ -98,6 +98,7 @@ def test_a_refused_reload_leaves_the_daemon_as_it_was(daemon):
     (daemon.folder / "broken.py").write_text("raise ImportError('no driver')")
     daemon.resumable("silence", "same", top=f'state_dir = "{daemon.state}"')
     del daemon.env["STATE_DIRECTORY"]
+    daemon.env["TOKEN"] = "hunter2"
     good = daemon.file.read_text()
     daemon.start()
     before = [each["pid"] for each in daemon.wait_for_status(state="running")["processes"]]
@@ -105,6 +106,7 @@ def test_a_refused_reload_leaves_the_daemon_as_it_was(daemon):
         ("stage = [", "stage = [[", 2, "not valid TOML"),
         ("jobs:silence", "jobs:ten", 2, "a change to [source] needs a restart"),
         (':same"', ':same", batch = 2', 2, "the batch of stage 1 needs a restart"),
+        (':same"', ':same", timeout = "${TOKEN}"', 2, "not 'hunter2'"),
         (":same", ":twice", 2, "whether stage 1 is a generator"),
         (":same", ":sane", 2, "did you mean 'same'"),
         ("jobs:same", "broken:same", 1, "ImportError: no driver"),
@@ -117,6 +119,7 @@ def test_a_refused_reload_leaves_the_daemon_as_it_was(daemon):
     daemon.file.write_text(good.replace(":same", ":CannotStart"))
     assert "the run has failed: RuntimeError: no weights" in daemon.command("reload").stderr
     assert daemon.wait() == 1
+    assert "hunter2" not in daemon.log + (daemon.state / "logs/run.log").read_text()
 
 
 def test_metrics_and_health(daemon):

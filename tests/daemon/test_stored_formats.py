@@ -45,6 +45,20 @@ def test_a_run_over_files_that_was_killed_after_skipping_a_batch_of_buffers(daem
     assert daemon.lines_of()[2:] == [[["in/z", 40000]], [["in/c", 40000], ["in/d", 40000]]]
 
 
+def test_a_run_that_skipped_a_malformed_line_and_an_item(daemon):
+    restore(daemon, "format_1_malformed.sql")
+    (daemon.folder / "in.jsonl").write_text("0\n{torn\n1\n2\n3\n4\n")
+    daemon.out.write_text("0\n1\n2\n4\n")
+    daemon.resumable('jsonl = "in.jsonl", on_error = "skip"', 'call = "jobs:fail_at_3", on_error = "skip"')
+    daemon.fix()
+    assert daemon.run("--only-skipped") == 0
+    assert "1 malformed line cannot be redone" in daemon.log
+    assert (daemon.run(), daemon.lines_of()) == (0, [0, 1, 2, 4, 3])
+    with closing(Store(daemon.state / "state.db")) as store:
+        (line,) = store.kept_calls([number for number, _ in store.kept_ids("skipped")])
+    assert (line.stage, line.position, line.failure.message[:16]) == (None, 1, "in.jsonl, line 2")
+
+
 def test_a_call_source_is_known_by_the_same_identity(daemon):
     daemon.resumable('call = "jobs:ten", kwargs = { b = [1.5, "é"], a = 2026-01-01 }', sink="append")
     assert beginning_of(load_config(str(daemon.file)), None).identity == "call 1ad04eca to call"

@@ -1,0 +1,67 @@
+"""Whether a `files` source would find a file, under whichever name, even if it is yet to be written."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+Parts = tuple[str, ...]
+
+_SPENT = ((), ("**",))
+
+
+def split_pattern(pattern: str, folder: Path) -> tuple[Path, Parts]:
+    """The path that a pattern starts with, and its parts from the first wildcard on."""
+    parts = Path(pattern).parts
+    fixed = next((at for at, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+    return folder.joinpath(*parts[:fixed]), parts[fixed:]
+
+
+def would_match(pattern: str, folder: Path, path: Path) -> bool:
+    target = Path(os.path.realpath(path))
+    existing = target.stat() if os.path.isfile(target) else None
+    has_other_names = existing is not None and existing.st_nlink > 1
+    base, wild = split_pattern(pattern, folder)
+    if not wild and _is_file(base, existing):
+        return True
+    pending = [(os.path.realpath(base), wild)]
+    seen = set(pending)  # links can form a loop
+    while pending:
+        place, wild = pending.pop()
+        if target.is_relative_to(place) and _parts_match(wild, target.relative_to(place).parts):
+            return True
+        if not wild:
+            continue
+        with suppress(OSError), os.scandir(place) as entries:
+            # There may be millions, and to tell a plain file from a link or a folder takes no system call.
+            for entry in (each for each in entries if has_other_names or not each.is_file(follow_symlinks=False)):
+                for rest in _after(wild, entry.name):
+                    if os.path.isfile(entry):
+                        if rest in _SPENT and _is_file(entry, existing):
+                            return True
+                    elif (step := (os.path.realpath(entry), rest)) not in seen:
+                        seen.add(step)
+                        pending.append(step)
+    return False
+
+
+def _is_file(name: os.PathLike[str], file: os.stat_result | None) -> bool:
+    with suppress(OSError):
+        return file is not None and os.path.samestat(os.stat(name), file)
+    return False
+
+
+def _parts_match(wild: Parts, parts: Parts) -> bool:
+    return any(_parts_match(rest, parts[1:]) for rest in _after(wild, parts[0])) if parts else wild in _SPENT
+
+
+def _after(wild: Parts, name: str) -> Iterator[Parts]:
+    """What is left of the pattern once `name` has matched, for each way in which it can."""
+    if not wild:
+        return
+    if wild[0] == "**":
+        yield from _after(wild[1:], name)
+    if fnmatchcase(name, wild[0]) and (wild[0].startswith(".") or not name.startswith(".")):
+        yield wild if wild[0] == "**" else wild[1:]
