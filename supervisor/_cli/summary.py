@@ -25,7 +25,7 @@ def render_report(report: Report, look: Look) -> str:
 
 def _with_hosts(report: Report) -> Report:
     """Where a report spans several nodes, a process's host is part of its name."""
-    if not any(each.host for each in report.processes):
+    if not (report.processes and all(each.host for each in report.processes)):  # with Ray, only actors have one
         return report
     failures = [
         each if each.ray_node else replace(each, process=f"{each.process} on {each.host}") for each in report.failures
