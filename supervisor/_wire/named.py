@@ -89,6 +89,8 @@ class Named:
             from importlib.util import find_spec
 
             winner = getattr(find_spec(module), "origin", None)
+        if winner is not None and "/runtime_resources/" in winner:
+            return  # the copy that Ray has brought to this node
         if winner is None or os.path.realpath(winner) != os.path.realpath(local.origin):
             rival = "the standard module of that name" if module in sys.stdlib_module_names else winner
             file = os.path.relpath(local.origin, self.folder)
