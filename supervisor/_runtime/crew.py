@@ -87,7 +87,8 @@ class Crew:
         group, post = self._group, self.post
         self._watchdogs: list[Watchdog[Lane] | Watchdog[WorkerProcess]] = []
         if post.timeout is not None:
-            self._watchdogs.append(Watchdog(group.reactor, post.timeout, self._marks, self._on_stalled_call))
+            limit = post.timeout + (post.ray.linger if post.ray else 0)  # a result may be kept for that long
+            self._watchdogs.append(Watchdog(group.reactor, limit, self._marks, self._on_stalled_call))
         if post.suspension_limit is not None:
             self._watchdogs.append(Watchdog(group.reactor, post.suspension_limit, self._suspended, self._on_frozen))
 
@@ -268,24 +269,27 @@ class Crew:
         if was_working:
             ledger.remove(worker, time.monotonic())
         may_go_on = self.post.survives_deaths and not self._group.is_closing
+        # A node's death is no item's doing, and trying the items apart would lead nowhere.
+        items_may_be_guilty = bool(suspects) and not (isinstance(process, RemoteWorker) and process.is_out_of_reach)
+        may_replace = may_go_on and (was_working or not process.ready.is_set())
         if was_unwanted and not self._group.is_closing:  # a serial loop would never have made that call
             log_failure("warning", evidence.failure, " in a call that was no longer wanted")
             for call in suspects:
                 ledger.acquit(call, alone=True)
-        elif may_go_on and culprit is not None and is_certain:
+        elif may_go_on and culprit is not None and is_certain and items_may_be_guilty:
             self._deaths_without_work[worker.index] = 0
             evidence.failure.item_index = culprit.item_index
             self._charge(culprit, evidence)
-        elif may_go_on and (was_working or not process.ready.is_set()) and self._may_replace(worker.index, suspects):
+        elif may_replace and self._has_lives_left(worker.index, items_may_be_guilty):
             log_failure("warning", evidence.failure, "; replacing it")
             for call in suspects:
                 ledger.acquit(call, alone=True)
         else:
             self._give_up(suspects, culprit, evidence)
 
-    def _may_replace(self, index: int, suspects: list[Job]) -> bool:
+    def _has_lives_left(self, index: int, items_may_be_guilty: bool) -> bool:
         """A worker that cannot start, or keeps dying with no item to blame, is not replaced for ever."""
-        self._deaths_without_work[index] += not suspects
+        self._deaths_without_work[index] += not items_may_be_guilty
         return self._has_started and self._deaths_without_work[index] <= _MAX_DEATHS_WITHOUT_WORK
 
     def _give_up(self, suspects: list[Job], culprit: Job | None, evidence: Evidence) -> None:

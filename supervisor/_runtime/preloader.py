@@ -35,6 +35,7 @@ class Preloader(Child):
             self.retire()
             self._step(Event.DISMISS, deadline + _EXTRA_SECONDS)
         else:
+            self.line.last_call()  # it may be ready by now, and then ignores the signal
             self.stop(deadline)
 
     def dismiss(self) -> None:

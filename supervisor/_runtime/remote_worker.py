@@ -24,8 +24,8 @@ class RemoteWorker(WorkerProcess):
     takes_long_jobs = True  # a round trip for each call would cost more than finding the culprit afterwards
     has_told_all = False
     memory = 0
+    is_out_of_reach = False  # it was lost, and its node or the network may be the cause
 
-    _host: str | None = None
     _node: str | None = None
     _loss: tuple[Kind, str] | None = None
     _stacks: str | None = None
@@ -66,6 +66,8 @@ class RemoteWorker(WorkerProcess):
             self.memory = message[1]
         elif message[0] == protocol.RECALL_NOTED:
             self._unanswered_recalls -= 1
+        elif message[0] == protocol.LOOP_HELD:
+            self.page.words[page.RUNNING_LANE], self._last_step = message[1], (0, time.monotonic())
         elif message[0] == protocol.STACKS:
             _, self._stacks, self.has_told_all = message
             came, self._stacks_came = self._stacks_came, None
@@ -76,9 +78,9 @@ class RemoteWorker(WorkerProcess):
 
     def hear_from_keeper(self, message: Message) -> None:
         if message[0] == protocol.PLACED:
-            _, _, self._host, self._node = message
+            _, _, self.record.host, self._node = message
         elif message[0] == protocol.LOST:
-            self._loss = message[2:]
+            self._loss, self.is_out_of_reach = message[2:4], message[4]
             self._on_exit(-signal.SIGKILL, 0, time.monotonic())
         else:
             super().hear_from_keeper(message)
@@ -103,5 +105,5 @@ class RemoteWorker(WorkerProcess):
         return self._locate(super()._complete(failure))
 
     def _locate(self, failure: Failure) -> Failure:
-        failure.host, failure.ray_node = self._host, self._node
+        failure.host, failure.ray_node = self.record.host, self._node
         return failure

@@ -1,5 +1,7 @@
 """What is particular to stages on Ray. `test_on_ray.py` runs these beside a cluster."""
 
+import asyncio
+import atexit
 import json
 import re
 import socket
@@ -13,7 +15,7 @@ import pytest
 from supervisor import Pipeline, ProcessFailed, Shutdown, Stage, heartbeat
 from tests import jobs
 from tests.on_ray.plugin import actors
-from tests.processes import ROOT, run_script, start_script, titled, wait_for_orphans, wait_until
+from tests.processes import ROOT, descendants, run_script, start_script, titled, until, wait_for_orphans, wait_until
 from tests.running import collect, run, run_failing
 
 FAR = {"num_cpus": 0, "resources": {"far": 1}}  # the node that the driver is not on
@@ -46,7 +48,8 @@ async def test_an_exception_arrives_as_itself_with_its_host_and_stops_a_busy_sib
             (tmp_path / "busy").touch()
             jobs.wait_for(tmp_path / "never")
         except Shutdown:
-            (tmp_path / "stopped").touch()
+            sys.left_open = (tmp_path / "stopped").open("w")
+            atexit.register(sys.left_open.write, "and tidied up")
             raise
 
     failed = await run_failing(KeyError, ["innocent", "guilty"], Stage(stage, workers=2, ray=FAR), grace=30)
@@ -55,7 +58,8 @@ async def test_an_exception_arrives_as_itself_with_its_host_and_stops_a_busy_sib
     assert "raise KeyError(item)" in failed.text
     assert (failed.cause.host, len(failed.cause.ray_node), failed.cause.log_tail) == (host, 56, ["about to fail"])
     assert sorted(each.ended for each in failed.report.processes) == ["failed", "finished", "stopped", "stopped"]
-    assert (tmp_path / "stopped").exists()
+    assert (tmp_path / "stopped").read_text() == "and tidied up"
+    assert [each.host for each in failed.report.processes] == [None, None, host, host]
 
 
 async def test_a_dead_actor_names_the_items_that_it_held_and_a_retry_finds_the_one():
@@ -78,6 +82,15 @@ async def test_a_hang_shows_its_item_and_stack_and_a_heartbeat_is_none():
     assert (failed.cause.kind, failed.cause.item_index) == ("timeout", 300)
     assert "in sleep_forever" in failed.text
     assert "/ray/" not in failed.text
+
+
+async def test_a_coroutine_that_blocks_the_loop_is_told_from_those_that_it_holds_up():
+    async def stage(item):
+        await asyncio.sleep(0.3 if item == 3 else jobs.FOREVER)
+        jobs.sleep_forever()
+
+    failed = await run_failing(ProcessFailed, range(4), Stage(stage, concurrency=4, timeout=2, ray={}))
+    assert (failed.cause.kind, failed.cause.item_index) == ("timeout", 3)
 
 
 async def test_an_actor_that_cannot_be_placed_is_an_error():
@@ -122,6 +135,8 @@ def test_the_cluster_and_the_runtime_env_are_those_of_the_hosts_ray_init(tmp_pat
         import ray
         from supervisor import Pipeline, Stage
 
+        # As `ray job submit` sets it.
+        os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = '{"runtime_env": {"env_vars": {"SHAPE": "round"}}}'
         ray.init(os.environ.pop("RAY_ADDRESS"), namespace="ours", runtime_env={"env_vars": {"COLOUR": "teal"}})
         os.environ["SECRET"] = "stays at home"
 
@@ -138,17 +153,19 @@ def test_the_cluster_and_the_runtime_env_are_those_of_the_hosts_ray_init(tmp_pat
 def test_a_file_with_a_ray_stage_tells_its_stacks_and_resumes_after_a_kill(tmp_path):
     (tmp_path / "work.py").write_text(
         "import logging, os, time\n"
+        f"GO = {str(tmp_path / 'go')!r}\n"
         "def numbers():\n"
         "    return range(2000)\n"
         "def square(number):\n"
-        "    while number == 1500 and not os.path.exists('go'):\n"
+        "    while number == 1500 and not os.path.exists(GO):\n"
         "        logging.getLogger('work').warning('waiting')\n"
         "        time.sleep(0.05)\n"
         "    return number * number\n"
     )
     (tmp_path / "job.toml").write_text(
         'resume = true\nstate_dir = "state"\n[source]\ncall = "work:numbers"\n[sink]\njsonl = "out.jsonl"\n'
-        '[[stage]]\ncall = "work:square"\nray = { num_cpus = 0, resources = { far = 1 } }\n'
+        '[[stage]]\ncall = "work:square"\n'
+        'ray = { num_cpus = 0, resources = { far = 1 }, runtime_env = { working_dir = ".", excludes = ["state"] } }\n'
     )
     with supervisor("run", "job.toml", cwd=tmp_path) as daemon:
         assert any(line.endswith("[worker process 0] warning: work: waiting\n") for line in daemon.stderr)
@@ -169,6 +186,16 @@ async def test_a_cluster_that_cannot_be_reached_is_an_error(monkeypatch):
     monkeypatch.setattr("supervisor._runtime.ray_driver._LEAST_CONNECTING_SECONDS", 0)
     failed = await run_failing(ProcessFailed, [1], Stage(jobs.same, ray={"start_timeout": 2}))
     assert "could not reach a Ray cluster at 127.0.0.1:9 within 2 s" in failed.text
+
+
+async def test_a_stop_while_connecting_is_no_failure(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
+    pipeline = Pipeline(Stage(jobs.same, ray={}), grace=30)
+    entering = asyncio.ensure_future(pipeline.__aenter__())
+    await until(lambda: any(each.num_threads() > 3 for each in descendants()))  # Ray's own
+    entering.cancel()
+    await asyncio.wait([entering])
+    assert {pipeline.report.outcome, *(each.ended for each in pipeline.report.processes)} == {"stopped"}
 
 
 def test_the_manuals_example(tmp_path):

@@ -10,6 +10,7 @@ import psutil
 from supervisor import Pipeline, ProcessFailed, Stage
 from tests import jobs
 from tests.processes import until
+from tests.running import run
 
 FAR = {"label_selector": {"place": "far"}}
 FAR_IF_IT_IS_THERE = {**FAR, "fallback_strategy": [{"label_selector": {}}]}
@@ -34,13 +35,20 @@ async def test_a_dead_node_is_a_failure_or_under_retries_loses_and_repeats_no_re
         (tmp_path / "busy").touch()
         jobs.sleep_forever()
 
+    def stuck_once(item):
+        if not (tmp_path / "innocent").exists():
+            (tmp_path / "innocent").touch()
+            jobs.sleep_forever()
+        return item
+
     async def fail():
         async with intolerant:
             await anext(intolerant.stream("abc"))
 
     intolerant, results = Pipeline(Stage(stuck, ray=FAR)), []
     failing = asyncio.ensure_future(fail())
-    await until((tmp_path / "busy").exists)
+    skipping = asyncio.ensure_future(run("a", Stage(stuck_once, on_error="skip", ray=FAR_IF_IT_IS_THERE)))
+    await until(lambda: (tmp_path / "busy").exists() and (tmp_path / "innocent").exists())
     async with Pipeline(Stage(with_its_node, workers=2, retries=1, ray=FAR_IF_IT_IS_THERE)) as pipeline:
         async for result in pipeline.stream(range(4000)):
             results.append(result)
@@ -48,6 +56,7 @@ async def test_a_dead_node_is_a_failure_or_under_retries_loses_and_repeats_no_re
                 kill_the_far_node()
     (error,) = await asyncio.gather(failing, return_exceptions=True)
 
+    assert await skipping == ["a"]
     cause = intolerant.report.root_cause
     assert isinstance(error, ProcessFailed)
     assert (cause.kind, cause.host) == ("lost", "localhost")

@@ -11,6 +11,7 @@ from supervisor import Pipeline, Stage
 from supervisor._cli.config import load_config
 from supervisor._cli.document import BadConfig
 from supervisor._cli.plan import plan
+from supervisor._runtime.ray_driver import find_cluster
 from tests import jobs
 from tests.on_ray.cluster import shut_in
 from tests.processes import ROOT
@@ -62,6 +63,14 @@ def test_on_a_cluster_of_two_nodes(tests):
 def test_options_that_cannot_work_are_refused(options, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         Stage(jobs.same, **options)
+
+
+@pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="Ray is not installed")
+@pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:9"])
+def test_an_address_that_is_no_cluster_of_this_machine_is_refused(monkeypatch, address):
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    with pytest.raises(ValueError, match="must name a running cluster"):
+        find_cluster({}, None)
 
 
 def test_without_ray_the_message_has_the_install_command(monkeypatch, tmp_path):

@@ -1,10 +1,12 @@
 """The actor. Ray keeps the main thread, so the worker has one of its own."""
 
+import atexit
 import os
 import signal
 import socket
 import sys
 import threading
+import time
 from importlib import metadata
 from typing import Any
 
@@ -13,7 +15,7 @@ import ray
 from supervisor._child import context, worker
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
-from supervisor._child.leaving import flush_output
+from supervisor._child.leaving import tidy_up
 from supervisor._child.log_records import print_log_records
 from supervisor._child.on_ray.link import ActorLink
 from supervisor._child.on_ray.outbox import ControlLine, Outbox, Parcel, text_stream
@@ -41,6 +43,8 @@ class Worker:
         self._process = Process(identity, Control(ControlLine(self._outbox)), Page(None, request["lanes"]), {})
         self._settle_in(request, identity)
         threading.Thread(target=self._work, args=(assignment,), name=identity.name, daemon=True).start()
+        if request["lanes"] > 1:
+            threading.Thread(target=self._watch_the_loop, args=(linger,), daemon=True).start()
 
     def push(self, slots: list[tuple[int, Any]], messages: list[Message | None]) -> None:
         for offset, contents in slots:
@@ -80,8 +84,20 @@ class Worker:
             status = int(control.has_failed)
         except BaseException as error:
             status = control.report_end(error)
-        flush_output()
-        self._outbox.end(status)
+        try:
+            _leave()
+        finally:
+            self._outbox.end(status)
+
+    def _watch_the_loop(self, period: float) -> None:
+        """A coroutine that blocks the event loop makes the others time out too, and has to be told from them."""
+        words, steps, told = self._process.page.words, 0, 0
+        while True:
+            time.sleep(period)
+            blocking = words[page.RUNNING_LANE] if words[page.STEPS] == steps else 0
+            steps = words[page.STEPS]
+            if blocking != told:
+                self._outbox.put("control", frame((protocol.LOOP_HELD, told := blocking)), urgent=True)
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGTERM:
@@ -97,6 +113,14 @@ def our_version() -> str | None:
         return metadata.version("worker-supervisor")
     except metadata.PackageNotFoundError:
         return None
+
+
+def _leave() -> None:
+    """Do what an exit would, while we can still be heard. Ray calls an actor dead before it has got that far."""
+    for finish_threads in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+        finish_threads()
+    atexit.unregister(ray.shutdown)
+    tidy_up()
 
 
 def _stacks() -> str:

@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import socket
+import threading
 from collections import deque
 from functools import partial
 from typing import Any
@@ -28,15 +29,32 @@ _CALLS_AT_ONCE = 3  # a push, a pull, and one about its end
 def run(process: Process, settings: bytes) -> None:
     cluster: Cluster = pickle.loads(settings)
     actors = ray.remote(Worker).options(**cluster.actor_options, max_concurrency=_CALLS_AT_ONCE)
-    ray.init(cluster.address, namespace=cluster.namespace, runtime_env=cluster.runtime_env, logging_level=logging.ERROR)
-    stopper.disarm()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it has to outlast its actors
+    _connect(cluster)
     process.control.send(protocol.READY, False)
     with socket.socket(fileno=process.fds.pop("lifeline")) as lifeline:
         lifeline.setblocking(True)
         asyncio.run(_Driver(lifeline, cluster, actors).serve())
     flush_output()
     os._exit(0)  # Ray's own leave-taking is a second's sleep, and nothing is left for it to end
+
+
+def _connect(cluster: Cluster) -> None:
+    """SIGTERM is kept from Ray, which would call it a crash. Once connected, we have to outlast our actors."""
+
+    def obey() -> None:
+        signal.sigwait({signal.SIGTERM})
+        if not connected.is_set():
+            os._exit(128 + signal.SIGTERM)
+
+    connected = threading.Event()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    stopper.disarm()
+    if stopper.requested:  # and an import has swallowed the Shutdown
+        stopper.stop_here()
+    threading.Thread(target=obey, daemon=True).start()
+    ray.init(cluster.address, namespace=cluster.namespace, runtime_env=cluster.runtime_env, logging_level=logging.ERROR)
+    connected.set()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # for threads that are older than the mask
 
 
 class _Driver:

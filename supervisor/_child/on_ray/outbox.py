@@ -1,18 +1,20 @@
 """What an actor has to say, kept until the driver fetches it."""
 
 import io
+import os
 import threading
 import time
 from dataclasses import dataclass, field
 from pickle import PickleBuffer
 from typing import Any
 
-from supervisor._core.limits import MIB
+from supervisor._child.stopping import stopper
+from supervisor._core.limits import KIB
 from supervisor._wire import protocol
 from supervisor._wire.frames import frame
 
 _BEAT = frame((protocol.BEAT,))
-_MAX_WAITING_TEXT = 4 * MIB
+_MAX_WAITING_TEXT = 64 * KIB  # what a pipe holds, as the driver does nothing else while it writes to one
 
 # In the order in which the driver passes them on: an error comes behind the results and the prints before it.
 STREAMS = ("data", "stdout", "stderr", "control")
@@ -50,9 +52,13 @@ class Outbox:
 
     def put_text(self, stream: str, data: bytes) -> None:
         """As with a pipe, a writer that is faster than its reader waits."""
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._parcel.streams.get(stream, b"")) < _MAX_WAITING_TEXT)
-            self.put(stream, data, urgent=False)
+
+        def waiting() -> int:
+            return len(self._parcel.streams.get(stream, b""))
+
+        with stopper, self._changed:  # a Shutdown raised inside a Condition can leave it locked
+            self._changed.wait_for(lambda: waiting() < _MAX_WAITING_TEXT)
+            self.put(stream, data, urgent=waiting() + len(data) >= _MAX_WAITING_TEXT)
 
     def end(self, status: int, last_words: bytes = b"") -> None:
         with self._changed:
@@ -80,11 +86,13 @@ class ControlLine:
         pass
 
 
-class _Pipe(io.RawIOBase):
+class _Pipe(io.BufferedIOBase):
     def __init__(self, outbox: Outbox, stream: str, fd: int) -> None:
         self._outbox = outbox
         self._stream = stream
         self._fd = fd
+        self._pid = os.getpid()
+        self.name = f"<{stream}>"
 
     def writable(self) -> bool:
         return True
@@ -93,10 +101,15 @@ class _Pipe(io.RawIOBase):
         return self._fd  # what is written past Python goes to Ray's logs
 
     def write(self, data: Any) -> int:
-        self._outbox.put_text(self._stream, data)
+        if os.getpid() != self._pid:  # nobody fetches from a fork's outbox
+            return os.write(self._fd, data)
+        self._outbox.put_text(self._stream, data := bytes(data))
         return len(data)
+
+    def close(self) -> None:
+        """Ray flushes the standard streams for as long as the actor lives."""
 
 
 def text_stream(outbox: Outbox, stream: str, fd: int) -> io.TextIOWrapper:
-    buffered = io.BufferedWriter(_Pipe(outbox, stream, fd))
-    return io.TextIOWrapper(buffered, encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    pipe: Any = _Pipe(outbox, stream, fd)
+    return io.TextIOWrapper(pipe, encoding="utf-8", errors="backslashreplace", line_buffering=True)

@@ -67,15 +67,13 @@ class Tether:
 
     async def hold(self, request: dict[str, Any]) -> None:
         """Returns when the actor is gone, and the supervisor has been told."""
+        self._tell(protocol.STARTED, None)  # so that Ray, and its autoscaler, are asked for all the actors at once
         serving = asyncio.ensure_future(self._serve(request))
         await asyncio.wait([serving, self._killed], return_when=asyncio.FIRST_COMPLETED)
         serving.cancel()
         end: Message
         try:
-            status = await serving
-            if status >= 0:
-                await self._let_exit()
-            end = protocol.EXITED, status, 0, time.monotonic()
+            end = protocol.EXITED, await serving, 0, time.monotonic()
         except asyncio.CancelledError:
             end = protocol.EXITED, self._killed.result(), 0, time.monotonic()
         except _NotStarted as error:
@@ -198,13 +196,6 @@ class Tether:
 
     # Its end
 
-    async def _let_exit(self) -> None:
-        """So that `atexit` functions run. The supervisor's deadline still holds."""
-        exited = asyncio.ensure_future(self._actor.__ray_terminate__.remote())
-        await asyncio.wait([exited, self._killed], return_when=asyncio.FIRST_COMPLETED)
-        exited.cancel()
-        await asyncio.gather(exited, return_exceptions=True)
-
     async def _kill(self) -> None:
         """`ray.kill` only asks. A call that fails shows that it has been done."""
         with suppress(RayError, TimeoutError):
@@ -214,14 +205,15 @@ class Tether:
                     await self._actor.locate.remote()
 
 
-def _explain(error: RayError) -> tuple[str, str]:
-    """The kind of failure, and a predicate."""
+def _explain(error: RayError) -> tuple[str, str, bool]:
+    """The kind of failure, a predicate, and whether the node or the network may be the cause."""
     if isinstance(error, OutOfMemoryError):
-        return "out_of_memory", "was killed by Ray: its node was out of memory"
+        return "out_of_memory", "was killed by Ray: its node was out of memory", False
     if isinstance(error, ActorUnavailableError):
-        return "lost", "was lost: Ray cannot reach its actor, which has crashed or gone with its node"
-    if isinstance(error, NodeDiedError | ObjectLostError) or _NODE_HAS_GONE.search(str(error)):
-        return "lost", "was lost with its Ray node"
+        return "lost", "was lost: Ray cannot reach its actor, which has crashed or gone with its node", True
+    preempted = isinstance(error, ActorDiedError) and error.preempted
+    if preempted or isinstance(error, NodeDiedError | ObjectLostError) or _NODE_HAS_GONE.search(str(error)):
+        return "lost", "was lost with its Ray node", True
     if isinstance(error, ActorDiedError):
-        return "lost", "was lost: its Ray actor has crashed or been killed"
-    return "lost", f"was lost: {shorten(' '.join(str(error).split()), 1000)}"
+        return "lost", "was lost: its Ray actor has crashed or been killed", False
+    return "lost", f"was lost: {shorten(' '.join(str(error).split()), 1000)}", False
