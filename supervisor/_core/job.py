@@ -82,6 +82,10 @@ class Job:
     def absorb(self, progress: Progress, *, generator: bool) -> Chunk | None:
         """Take note of `progress`, and return those of its results that are new, with their origins."""
         _, first, chunk, done, ends = progress
+        if first > self.received or (generator and done - len(ends) > self.done):
+            # Accounts before this one were ignored, as all are during a stop. It only says which call was reached.
+            self.done = max(self.done, done)
+            return None
         if chunk is not None:
             seen = self.received - first
             if seen >= chunk.count:

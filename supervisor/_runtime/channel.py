@@ -87,7 +87,7 @@ class Channel:
             self._stop_reading()
             return False
         for message in self._decoder.feed(buffer[:size]):
-            self._on_message(message)
+            self._reactor.call(self._on_message, message)  # each by itself, or a bug would lose those behind it
         return True
 
     def _on_writable(self) -> None:

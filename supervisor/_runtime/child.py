@@ -168,7 +168,8 @@ class Child:
             self.started.set()
         elif tag == protocol.NOT_STARTED:
             self._close()
-            self._on_death(self.keep(self._new_failure("exit", f"could not be started: {fields[0]}")))
+            evidence = self._new_failure("exit", f"could not be started: {fields[0]}")
+            self.group.reactor.call(self._on_death, self.keep(evidence))
             self._end("failed")
         elif tag == protocol.SUSPENDED:
             self._on_suspension(fields[0])
@@ -203,16 +204,19 @@ class Child:
         if self.ended.is_set():
             return
         if not self._has_failed:
-            if self._hang is not None:
-                self._on_death(self.keep(self._new_failure("timeout", self._hang)))
-            elif ended == "failed":
-                self._on_death(self.keep(self._explain_exit(status, peak_memory, at)))
-            elif ended == "stopped" and 0 < status < 128 and self.spec.role == "command":
-                evidence = self._explain_exit(status, peak_memory, at)
-                evidence.after_stop = True
-                if evidence.failure.type is not None:
-                    self._on_failure(self.keep(evidence))
+            self.group.reactor.call(self._judge, ended, status, peak_memory, at)  # it has to end whatever that does
         self._end("failed" if self._has_failed else ended)
+
+    def _judge(self, ended: Ended, status: int, peak_memory: int, at: float) -> None:
+        if self._hang is not None:
+            self._on_death(self.keep(self._new_failure("timeout", self._hang)))
+        elif ended == "failed":
+            self._on_death(self.keep(self._explain_exit(status, peak_memory, at)))
+        elif ended == "stopped" and 0 < status < 128 and self.spec.role == "command":
+            evidence = self._explain_exit(status, peak_memory, at)
+            evidence.after_stop = True
+            if evidence.failure.type is not None:
+                self._on_failure(self.keep(evidence))
 
     def _explain_exit(self, status: int, peak_memory: int, at: float) -> Evidence:
         evidence = self._new_failure("signal" if status < 0 else "exit", describe_exit(status))
@@ -251,7 +255,7 @@ class Child:
         self._close()
         self.state = State.GONE
         if self._hang is not None and not self._has_failed:
-            self._on_death(self.keep(self._new_failure("timeout", self._hang)))
+            self.group.reactor.call(self._on_death, self.keep(self._new_failure("timeout", self._hang)))
         self._end(ended)
 
     @property

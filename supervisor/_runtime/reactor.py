@@ -2,9 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import TypeVarTuple
 
 from supervisor._wire import linux
 from supervisor._wire.frames import READ_SIZE
+
+Args = TypeVarTuple("Args")
 
 
 class Reactor:
@@ -24,9 +27,9 @@ class Reactor:
     def when_writable(self, fd: int, callback: Callable[[], object]) -> None:
         self.loop.add_writer(fd, self.call, callback)
 
-    def call(self, callback: Callable[[], object]) -> None:
+    def call(self, callback: Callable[[*Args], object], *args: *Args) -> None:
         try:
-            callback()
+            callback(*args)
         except Exception as error:
             self._on_crash(error)
 

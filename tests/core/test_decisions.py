@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from supervisor import Pipeline, Stage
 from supervisor._core import lifecycle
 from supervisor._core.blame import Evidence, weigh
+from supervisor._core.job import Job, Progress
 from supervisor._core.lifecycle import Event, State
 from supervisor._core.report import Failure
 from supervisor._core.stall import StallClock, sampling_period
 from supervisor._core.text import printable, shorten
+from tests.core.simulation import chunk_of
 
 
 @given(st.lists(st.sampled_from([Event.DISMISS, Event.ASK, Event.HANG, Event.FORCE]), min_size=1))
@@ -106,3 +108,10 @@ def numbers(_):
 def test_a_bad_option_is_refused_by_name(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.parametrize(("generator", "first"), [(False, 4), (True, 4), (True, 0)])
+def test_an_account_after_a_gap_names_the_call_and_delivers_nothing(generator, first):
+    job = Job(0, [], 1, range(10))
+    assert job.absorb(Progress(1, first, chunk_of([7]), 5, ()), generator=generator) is None
+    assert job.done == 5

@@ -466,3 +466,9 @@ async def test_a_child_that_survives_sigkill_is_named_and_not_waited_for(monkeyp
     async with Supervisor(grace=0.1) as group:
         await group.spawn(["sleep", "3600"], name="stuck", service=True)
     assert [(each.name, each.ended) for each in group.report.processes] == [("stuck", "survived")]
+
+
+async def test_a_bug_in_judging_a_death_still_ends_the_run(monkeypatch):
+    monkeypatch.setattr("supervisor._runtime.crew.hold_inquest", lambda *_: [][0])
+    stage = Stage(jobs.fail_at, kwargs={"at": 3, "fault": "segfault"}, workers=3)
+    assert (await run_failing(IndexError, range(10), stage)).cause.process == "supervisor"
