@@ -31,8 +31,9 @@ def titled(title, parent=None):
     for process in psutil.Process(parent).children(recursive=True):
         with suppress(psutil.Error):
             if " ".join(process.cmdline()).strip().split(" (")[0] == f"supervisor: {title}":
-                found.append(process)
-    (process,) = found
+                found.append((process, process.ppid()))
+    pids = {process.pid for process, _ in found}
+    (process,) = (each for each, parent in found if parent not in pids)  # a new fork has its parent's title
     return process
 
 

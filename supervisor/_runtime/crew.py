@@ -1,9 +1,7 @@
-"""The processes of one stage: starting them, timing their calls, and replacing those that go."""
+"""The processes of one stage: starting them, and replacing those that go."""
 
 import os
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Protocol
 
 from supervisor._core.blame import Evidence
@@ -16,44 +14,20 @@ from supervisor._core.roster import Lane
 from supervisor._core.text import describe_numbers
 from supervisor._runtime.findings import evidence_of, log_failure
 from supervisor._runtime.group import Group
-from supervisor._runtime.inquest import Hang, hold_inquest
+from supervisor._runtime.inquest import hold_inquest
+from supervisor._runtime.post import Post
 from supervisor._runtime.preloader import Preloader
 from supervisor._runtime.ray_driver import RayDriver
 from supervisor._runtime.remote_worker import RemoteWorker
 from supervisor._runtime.spec import Spec
+from supervisor._runtime.timekeeper import Timekeeper
 from supervisor._runtime.vault import Vault
-from supervisor._runtime.watchdog import PAUSED, Watchdog
 from supervisor._runtime.worker import WorkerProcess
-from supervisor._wire.assignment import Cluster
 from supervisor._wire.wrapper import capture
 
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 _MAX_DEATHS_WITHOUT_WORK = 3
 _STARTS_AT_ONCE = 16  # each holds twice its descriptors until the keeper has taken them
-
-
-@dataclass(frozen=True, kw_only=True)
-class Post:
-    """What a crew is hired for."""
-
-    names: list[str]  # of its processes
-    stage: str | None
-    assignment: bytes  # pickled
-    batched: bool = False
-    fds: Mapping[str, int] = field(default_factory=dict)
-    depth: int = 2  # jobs in flight per worker
-    timeout: float | None = None
-    suspension_limit: float | None = None  # for a process that a signal has stopped
-    survives_deaths: bool = False
-    recycle_after: int | None = None  # calls
-    recycle_above: int | None = None
-    caps_threads: bool = True
-    preload: bool = False
-    ray: Cluster | None = None
-
-    @property
-    def has_own_keeper(self) -> bool:
-        return self.preload or self.ray is not None
 
 
 class Employer(Protocol):
@@ -77,20 +51,9 @@ class Crew:
         self._employer = employer
         self._generations = [0] * len(post.names)
         self._deaths_without_work = [0] * len(post.names)
-        self._hung: dict[WorkerProcess, Hang] = {}
         self._has_started = False
         self._preloader: Preloader | None = None
-        self._set_watchdogs()
-        group.on_stop.append(self.stop_watching)
-
-    def _set_watchdogs(self) -> None:
-        group, post = self._group, self.post
-        self._watchdogs: list[Watchdog[Lane] | Watchdog[WorkerProcess]] = []
-        if post.timeout is not None:
-            limit = post.timeout + (post.ray.linger if post.ray else 0)  # a result may be kept for that long
-            self._watchdogs.append(Watchdog(group.reactor, limit, self._marks, self._on_stalled_call))
-        if post.suspension_limit is not None:
-            self._watchdogs.append(Watchdog(group.reactor, post.suspension_limit, self._suspended, self._on_frozen))
+        self.timekeeper = Timekeeper(group, ledger.roster, self.processes, post)
 
     async def start(self) -> None:
         if self.post.has_own_keeper:
@@ -133,9 +96,8 @@ class Crew:
     def renew(self, post: Post) -> None:
         """Replace each process, once it has finished the jobs that it holds, with one hired for `post`."""
         added = range(len(self.post.names), len(post.names))
-        self.stop_watching()
         self.post, self._has_started = post, False
-        self._set_watchdogs()
+        self.timekeeper.set_limits(post)
         if post.has_own_keeper:
             self.preload()
         elif self._preloader is not None:
@@ -154,7 +116,7 @@ class Crew:
 
     def dismiss(self) -> None:
         """Those still in calls that nobody wants any more are asked to stop."""
-        self.stop_watching()
+        self.timekeeper.stop()
         for process in list(self.processes.values()):
             if process.worker.is_idle and process.ready.is_set():
                 process.dismiss()
@@ -186,44 +148,6 @@ class Crew:
         keeper = self._preloader.line if self._preloader else None
         kind = WorkerProcess if post.ray is None else RemoteWorker
         self.processes[index] = kind(self._group, spec, self, depth=post.depth, quota=post.recycle_after, keeper=keeper)
-
-    # Timeouts
-
-    def watch_calls(self) -> None:
-        if self.post.timeout is not None and self.ledger.roster.busy:
-            self._watchdogs[0].wake()
-
-    def stop_watching(self) -> None:
-        for watchdog in self._watchdogs:
-            watchdog.cancel()
-
-    def on_suspension(self) -> None:
-        if self.post.suspension_limit is not None and not self._group.is_closing:
-            self._watchdogs[-1].wake()
-
-    def _marks(self) -> dict[Lane, object]:
-        lanes = self.ledger.roster.busy
-        return {lane: PAUSED if lane.waiting else self.processes[lane.worker.index].mark(lane) for lane in lanes}
-
-    def _suspended(self) -> dict[WorkerProcess, object]:
-        timed = self.post.timeout is not None  # then one that is in a call is already being watched
-        return {
-            each: True
-            for each in self.processes.values()
-            if each.is_suspended and not (timed and any(lane.jobs and not lane.waiting for lane in each.worker.lanes))
-        }
-
-    def _on_stalled_call(self, lane: Lane) -> None:
-        process = self.processes[lane.worker.index]
-        if process.state is State.RUNNING:
-            blocking = process.lane_blocking_the_loop((self.post.timeout or 0) / 2)
-            lane = blocking if blocking is not None and blocking.jobs else lane
-            self._hung[process] = Hang(lane, process.mark(lane))
-            how = ", suspended by a signal" if process.is_suspended else ""
-            process.declare_hung(f"timed out after {self.post.timeout:g} s{how}")
-
-    def _on_frozen(self, process: WorkerProcess) -> None:
-        process.declare_hung(f"timed out after {self.post.suspension_limit:g} s, suspended by a signal")
 
     # News from the processes
 
@@ -261,10 +185,13 @@ class Crew:
             self.on_job_end(process)
             self.pump()
 
+    def on_suspension(self) -> None:
+        self.timekeeper.watch_suspended()
+
     def on_death(self, process: WorkerProcess, evidence: Evidence) -> None:
         ledger, worker = self.ledger, process.worker
         was_unwanted = not worker.is_idle and all(lane.jobs[0].dropped for lane in worker.lanes if lane.jobs)
-        suspects, culprit, is_certain = hold_inquest(process, ledger, self._hung.pop(process, None))
+        suspects, culprit, is_certain = hold_inquest(process, ledger, self.timekeeper.hung.pop(process, None))
         was_working = ledger.roster.workers.get(worker.index) is worker
         if was_working:
             ledger.remove(worker, time.monotonic())

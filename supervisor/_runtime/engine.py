@@ -153,7 +153,7 @@ class Engine:
         if self._waits_for_batches and (deadline := flow.next_batch_deadline(now)) is not None:
             self._batch_due.set(max(deadline - now, 0.001))
         for crew in self.crews:
-            crew.watch_calls()
+            crew.timekeeper.watch_calls()
 
     def on_total(self, total: int) -> None:
         self.total = total

@@ -7,8 +7,8 @@ from typing import Any
 from supervisor._core.ledger import Policy
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import PipelineOptions, Stage
-from supervisor._runtime.crew import Post
 from supervisor._runtime.machine import usable_cpus
+from supervisor._runtime.post import Post
 from supervisor._runtime.ray_driver import find_cluster
 from supervisor._wire.assignment import Assignment
 from supervisor._wire.definitions import ship

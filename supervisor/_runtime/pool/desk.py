@@ -12,11 +12,12 @@ from supervisor._core.ledger import Ledger, Verdict
 from supervisor._core.lifecycle import State
 from supervisor._core.report import Failure, Report
 from supervisor._core.roster import Worker
-from supervisor._runtime.crew import Crew, Post
+from supervisor._runtime.crew import Crew
 from supervisor._runtime.findings import exception_for, log_failure
 from supervisor._runtime.group import Group
 from supervisor._runtime.pool import futures
 from supervisor._runtime.pool.crew import LastingCrew
+from supervisor._runtime.post import Post
 from supervisor._runtime.vault import Vault
 from supervisor._wire import items
 
@@ -73,7 +74,7 @@ class Desk:
                 self._running[number] = call
                 call.chunk.origins = range(number, number + 1)
                 ledger.start_job(worker.idle[-1], [call.chunk])
-        self.crew.watch_calls()
+        self.crew.timekeeper.watch_calls()
 
     def withdraw(self, number: int, *, kill: bool) -> None:
         """Nobody waits for this call any more."""

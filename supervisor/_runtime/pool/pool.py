@@ -16,12 +16,12 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar
 from supervisor._child.calls import call_each
 from supervisor._core.checks import check_choice, check_count, check_seconds
 from supervisor._core.limits import MAX_WORKERS
-from supervisor._runtime.crew import Post
 from supervisor._runtime.findings import raise_as_it_was
 from supervisor._runtime.machine import usable_cpus
 from supervisor._runtime.pool.futures import results_in_order
 from supervisor._runtime.pool.service import SHUT_DOWN, PoolStats, Service
 from supervisor._runtime.portal import Portal
+from supervisor._runtime.post import Post
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -18,7 +18,6 @@ from supervisor._core.backlog import Backlog
 from supervisor._core.blame import headline
 from supervisor._core.ledger import Ledger, Policy
 from supervisor._core.options import name_of
-from supervisor._runtime.crew import Post
 from supervisor._runtime.group import Group
 from supervisor._runtime.pool import futures
 from supervisor._runtime.pool.catalogue import detach
@@ -26,6 +25,7 @@ from supervisor._runtime.pool.desk import Call, Desk, Queue
 from supervisor._runtime.pool.futures import PoolFuture
 from supervisor._runtime.pool.packer import Packer
 from supervisor._runtime.portal import Portal
+from supervisor._runtime.post import Post
 from supervisor._runtime.reactor import wait_through_cancellation
 from supervisor._runtime.vault import Vault
 from supervisor._wire import definitions
