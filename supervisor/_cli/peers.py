@@ -186,6 +186,8 @@ class Peers:
 
     def _on_alarm(self, alarm: Account) -> None:
         assert self._assembly is not None
+        # A peer may miss this node's ranks, and say so, before this node has told why they went.
+        self._was_asked |= self._foreground.stop_requested.is_set() and not self._group.findings.has_failed
         if alarm.node == self._assembly.node_rank and alarm.outcome != "lost":
             return
         who = f"node {alarm.node} on {self._assembly.hosts[alarm.node]}"
