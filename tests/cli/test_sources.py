@@ -59,7 +59,7 @@ def test_what_python_writes_is_read(saved):
         (b'1\r\n2\r\n"caf\xe9"\r\n', "line 3: byte 0xe9 is not valid UTF-8; save the file as UTF-8"),
         (b"1\n2\n[\n  3\n]", "line 3: .* looks like indented JSON"),
         (b'1\n2\n"\xc3', "line 3: byte 0xc3"),
-        (gzip.compress(b"1\n2\n")[:-6], "line 3: the gzip data is damaged or cut short"),
+        (gzip.compress(b"1\n2\n", mtime=0)[:-6], "line 3: the gzip data is damaged or cut short"),
     ],
 )
 def test_bad_line_is_named_after_the_good_ones_arrive(saved, data, message):
