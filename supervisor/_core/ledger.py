@@ -314,9 +314,9 @@ class Ledger:
         self.skipped += call.item_count
         self._order.finish(call, now)
 
-    def acquit(self, call: Job, *, alone: bool) -> None:
-        if alone:
-            call.alone = 1 if call.alone or call.calls <= _SUSPECTS_TOGETHER else _SUSPECTS_TOGETHER
+    def acquit(self, call: Job) -> None:
+        """Run a suspect again at no charge, with nothing beside it."""
+        call.alone = 1 if call.alone or call.calls <= _SUSPECTS_TOGETHER else _SUSPECTS_TOGETHER
         heapq.heappush(self._returned, call)
 
     def cut_at(self, call: Job, now: float) -> None:

@@ -202,7 +202,7 @@ class Crew:
         if was_unwanted and not self._group.is_closing:  # a serial loop would never have made that call
             log_failure("warning", evidence.failure, " in a call that was no longer wanted")
             for call in suspects:
-                ledger.acquit(call, alone=True)
+                ledger.acquit(call)
         elif may_go_on and culprit is not None and is_certain and items_may_be_guilty:
             self._deaths_without_work[worker.index] = 0
             evidence.failure.item_index = culprit.item_index
@@ -210,7 +210,7 @@ class Crew:
         elif may_replace and self._has_lives_left(worker.index, items_may_be_guilty):
             log_failure("warning", evidence.failure, "; replacing it")
             for call in suspects:
-                ledger.acquit(call, alone=True)
+                ledger.acquit(call)
         else:
             self._give_up(suspects, culprit, evidence)
 
@@ -227,7 +227,7 @@ class Crew:
             evidence.failure.message += f", with items {describe_numbers(indices)} in progress"
         for call in suspects:
             if call is not culprit:
-                self.ledger.acquit(call, alone=True)
+                self.ledger.acquit(call)
         self._employer.on_verdict(self, Verdict.STOP, culprit, evidence)
 
     def _charge(self, call: Job, evidence: Evidence) -> Verdict:

@@ -189,7 +189,7 @@ class FakeProcess:
         if is_single and ((len(self.lanes) == 1 and not self.step.remote) or suspects[0].alone):
             self.charge(suspects.pop())
         for call in suspects:
-            self.ledger.acquit(call, alone=True)
+            self.ledger.acquit(call)
         processes = self.world.processes
         processes[processes.index(self)] = FakeProcess(self.world, self.ledger, self.step, self.worker.index)
 
