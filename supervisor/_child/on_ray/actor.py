@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -108,6 +109,7 @@ class Worker:
             self._outbox.end(-number, frame((protocol.STACKS, _stacks(), True)))
 
 
+@cache  # it searches the whole path
 def our_version() -> str | None:
     try:
         return metadata.version("worker-supervisor")
