@@ -1,9 +1,11 @@
 """Turning the request to stop into `Shutdown` or a cancellation: once, and only where that is safe."""
 
+import _thread
 import ctypes
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
@@ -11,6 +13,8 @@ from typing import Any, NoReturn, TypeVar
 from supervisor._child.imports import import_own
 
 T = TypeVar("T")
+
+_ASKING_AGAIN_SECONDS = 0.001
 
 
 class Shutdown(BaseException):
@@ -32,6 +36,7 @@ class _Stopper:
     def install(self) -> None:
         self._thread = threading.get_ident()
         signal.signal(signal.SIGTERM, self.on_signal)
+        sys.unraisablehook = self._on_unraisable
 
     def arm(self) -> None:
         self._thread, self._armed = threading.get_ident(), True
@@ -79,9 +84,24 @@ class _Stopper:
 
     def on_signal(self, _: int, frame: FrameType | None) -> None:
         self.requested = self.signalled = True
+        if frame is not None and frame.f_code is self._on_unraisable.__code__:
+            return
         if self._armed and not self._shields and not self.delivered:
             self.on_request(sys.exception(), frame)
         self._deliver()
+
+    def _on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        """A `Shutdown` inside a finalizer or a weak reference's callback goes no further, so it has to come again."""
+        if unraisable.exc_type is Shutdown and self.signalled:
+            self.delivered = False
+            _thread.start_new_thread(self._ask_until_delivered, ())
+        else:
+            sys.__unraisablehook__(unraisable)
+
+    def _ask_until_delivered(self) -> None:
+        while self._armed and not self.delivered:
+            signal.pthread_kill(self._thread, signal.SIGTERM)
+            time.sleep(_ASKING_AGAIN_SECONDS)
 
     def _deliver(self) -> None:
         if self.requested and self._armed and not self._shields and not self.delivered:

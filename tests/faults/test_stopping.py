@@ -58,6 +58,24 @@ async def test_siblings_get_shutdown_and_are_closed(tmp_path):
     assert len(failed.report.failures) == 1
 
 
+async def test_a_stop_that_comes_during_a_finalizer_is_not_lost(tmp_path, capfd):
+    class Slow:
+        def __init__(self, entered):
+            self.entered = entered
+
+        def __del__(self):
+            self.entered()
+            jobs.sleep_forever()
+
+    def drop_and_sleep(entered):
+        Slow(entered)
+        jobs.sleep_forever()
+
+    failed = await run_failing(ValueError, range(9), last_one_fails(tmp_path, drop_and_sleep), dispatch="round_robin")
+    assert endings(failed.report) == ["stopped", "stopped", "stopped", "failed"]
+    assert "Shutdown" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("concurrency", [1, 2])
 async def test_coroutines_are_cancelled(tmp_path, concurrency):
     async def stage(item):
