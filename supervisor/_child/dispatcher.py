@@ -13,8 +13,7 @@ from supervisor._child.stopping import stopper
 from supervisor._core.chunk import Chunk
 from supervisor._wire import items, protocol
 
-# Iterators that run no user code, with the type of their items where that is known.
-_READY_MADE: dict[type, type | None] = {type(iter(range(0))): int, type(iter([0])): None, type(iter((0,))): None}
+_READY_MADE = (range, list, tuple)  # but not their subclasses, which may run user code
 
 
 class SourceLane(Lane):
@@ -49,11 +48,10 @@ class SourceLane(Lane):
         if isinstance(source, Sized):
             with suppress(Exception):  # some datasets define it only to raise
                 self._control.send(protocol.TOTAL, len(source))
-        values = aiter(source) if isinstance(source, AsyncIterable) else iter(source)
-        if type(values) in _READY_MADE:
-            await self._outlet.pour_ready(values, _READY_MADE[type(values)])  # type: ignore[arg-type]
+        if type(source) in _READY_MADE:
+            await self._outlet.pour_ready(source)
         else:
-            await self._exhaust(values)
+            await self._exhaust(aiter(source) if isinstance(source, AsyncIterable) else iter(source))
 
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
         return None if result is NOTHING else items.describe(result)

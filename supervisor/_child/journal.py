@@ -1,7 +1,7 @@
 """Writing results into the status page, each as it is when its call returns."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -133,8 +133,8 @@ class Journal:
             return items.pack_alone(result, self._region)
         return items.pack_bytes(RAW, self._encoder(result))
 
-    def pack_together(self, results: list[Any], known_type: type | None) -> PackedChunk | None:
-        return items.pack_together(results, known_type) if self._encoder is None else None
+    def pack_together(self, results: Sequence[Any]) -> PackedChunk | None:
+        return items.pack_together(results) if self._encoder is None else None
 
     def contents(self) -> tuple[int, PackedChunk | None, int, bytes]:
         """Results sent before, the unsent ones, generator calls finished, and where the latest of those ended."""

@@ -1,8 +1,7 @@
 """Getting one lane's results to the supervisor, no faster than it allows."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from itertools import islice
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from supervisor._child.journal import NOTHING, Call, Journal
@@ -10,7 +9,7 @@ from supervisor._child.link import Link
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.limits import MAX_JOB_CALLS, MIB
 from supervisor._wire import protocol
-from supervisor._wire.items import PackedChunk
+from supervisor._wire.items import PackedChunk, count_of
 from supervisor._wire.page import ABANDONED, COUNT, RECALLED, LaneArea
 
 # What a job may send, in bytes, before it has to ask again.
@@ -73,10 +72,12 @@ class Outlet:
             if alone or self._must_check_in:
                 await self._check_in(alone)
 
-    async def pour_ready(self, values: Iterator[Any], known_type: type | None) -> None:
+    async def pour_ready(self, values: Sequence[Any]) -> None:
         """For values that exist already: no user code runs between them, so they need no journal."""
-        while block := list(islice(values, min(self._allowed_results - self._journal.results, MAX_JOB_CALLS))):
-            chunk = None if self._words[COUNT] else self._journal.pack_together(block, known_type)
+        start = 0
+        while block := values[start : start + min(self._allowed_results - self._journal.results, MAX_JOB_CALLS)]:
+            start += len(block)
+            chunk = None if self._words[COUNT] else self._journal.pack_together(block)
             if chunk is None:
                 await self.pour(iter(block))
             else:
@@ -168,4 +169,4 @@ def _size(chunk: PackedChunk) -> int:
 
 
 def _count(chunk: PackedChunk | None) -> int:
-    return len(chunk[1]) if chunk else 0
+    return count_of(chunk) if chunk else 0

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Sequence
 
 # What the table holds, one 64-bit word per item.
-INTS = 0  # the item itself
+INTS = 0  # the item itself; the table may also be a range
 TEXT = 1  # the size of its UTF-8 in the payload
 PICKLES = 2  # the size of its pickle in the payload
 RAW = 3  # the size of its bytes in the payload
@@ -54,7 +54,7 @@ class Slot:
 class Chunk:
     __slots__ = ("arrived", "count", "kind", "maker", "origins", "payload", "slot", "table", "weight")
 
-    def __init__(self, kind: int, table: memoryview, payload: memoryview, slot: Slot | None = None) -> None:
+    def __init__(self, kind: int, table: memoryview | range, payload: memoryview, slot: Slot | None = None) -> None:
         self.kind = kind
         self.table = table
         self.payload = payload

@@ -27,7 +27,7 @@ def describe_item(group: Group, arena: Arena | None, failure: Failure, chunks: l
         chunks.clear()  # which kept their slots claimed
 
     chunks = list(chunks)
-    packed = [(kind, bytes(table), bytes(payload), size) for kind, table, payload, size in map(items.pack, chunks)]
+    packed = list(map(items.detach, chunks))
     spec = Spec(
         name="item describer",
         role="function",

@@ -4,7 +4,7 @@ import io
 import pickle
 import reprlib
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -20,6 +20,7 @@ LARGE = 32 * KIB
 _MAX_TEXT_TOGETHER = 8 * MIB
 
 PackedChunk = tuple[int, Any, Any, int]  # kind, table, payload, size of the slot
+# A table that is a range goes as a tuple of its start, stop and step.
 
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = _repr.maxlong = 300
@@ -27,11 +28,26 @@ _repr.maxlist = _repr.maxtuple = _repr.maxdict = _repr.maxset = 10
 
 
 def pack(chunk: Chunk) -> PackedChunk:
+    if isinstance(chunk.table, range):
+        return _pack_range(chunk.table)
     return chunk.kind, chunk.table, chunk.payload, chunk.slot.size if chunk.slot else 0
+
+
+def detach(chunk: Chunk) -> PackedChunk:
+    """A chunk in a form that pickles. It holds no claim on its slot."""
+    kind, table, payload, slot_size = pack(chunk)
+    return kind, table if type(table) is tuple else bytes(table), bytes(payload), slot_size
+
+
+def count_of(packed: PackedChunk) -> int:
+    table = packed[1]
+    return len(range(*table) if type(table) is tuple else table)
 
 
 def unpack(packed: PackedChunk, claim: Callable[[int, int], Slot] | None = None) -> Chunk:
     kind, table, payload, slot_size = packed
+    if type(table) is tuple:
+        return Chunk(kind, range(*table), memoryview(payload))
     words = memoryview(table).cast("B").cast("q")
     slot = claim(words[0], slot_size) if claim and kind == SHARED else None
     return Chunk(kind, words, memoryview(payload), slot)
@@ -63,9 +79,11 @@ def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pick
     return pack_bytes(PICKLES, data)
 
 
-def pack_together(items: list[Any], known_type: type | None = None) -> PackedChunk | None:
+def pack_together(items: Sequence[Any]) -> PackedChunk | None:
     """Encode many items in one go, if all are whole numbers or all are short texts."""
-    types = {known_type} if known_type else set(map(type, items))
+    if isinstance(items, range):
+        return _pack_range(items)
+    types = set(map(type, items))
     with suppress(struct.error, UnicodeEncodeError):
         if types == {int}:
             return INTS, _words(items), b"", 0
@@ -84,7 +102,7 @@ def check_size(size: int) -> None:
 def decode(chunk: Chunk, arena: Arena | None, *, copy: bool = False) -> Iterable[Any]:
     """The chunk's items. Each is unpickled only when it is reached, so an error points at the right one."""
     if chunk.kind == INTS:
-        return chunk.table.tolist()
+        return chunk.table if isinstance(chunk.table, range) else chunk.table.tolist()
     if chunk.slot is not None:
         assert arena is not None
         return _decode_shared(chunk.slot, arena, copy)
@@ -138,5 +156,9 @@ def type_named_in(chunk: Chunk, arena: Arena | None) -> str:
     return "item"
 
 
-def _words(values: list[int]) -> memoryview:
+def _pack_range(numbers: range) -> PackedChunk:
+    return INTS, (numbers.start, numbers.stop, numbers.step), b"", 0
+
+
+def _words(values: Sequence[int]) -> memoryview:
     return memoryview(struct.Struct(f"{len(values)}q").pack(*values)).cast("q")

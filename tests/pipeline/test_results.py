@@ -114,6 +114,14 @@ async def test_few_items_and_none(workers, dispatch):
             assert await collect(pipeline, items) == items
 
 
+async def test_any_range_is_a_source():
+    async with Pipeline(Stage(jobs.same, workers=2)) as pipeline:
+        for numbers in (range(0), range(5, 0), range(70_000, -9, -3), range(2**63 - 500, 2**63 + 500)):
+            assert await collect(pipeline, numbers) == list(numbers)
+        endless = pipeline.stream(range(10**30))
+        assert [await anext(endless) for _ in range(3)] == [0, 1, 2]
+
+
 async def test_values_of_mixed_types_come_back_as_they_were():
     values = [1, True, 2**63, -(2**63), 2**200, "é", "\ud800", "", b"", 1.0, None, (1,), "x" * 10**6, b"y" * 10**6, 0]
     items = [value for value in values for _ in range(40)] + values * 20

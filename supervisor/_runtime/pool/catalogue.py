@@ -82,7 +82,7 @@ class Catalogue:
         with self._lock:
             bindings = [self._bind(function.__globals__, name) for (_, name), function in used.items()]
             versions = {each.name: each.version for each in bindings if each.namespace is main}
-            arguments = (hash(key), next(self._numbers), versions, detach(parcel))
+            arguments = (hash(key), next(self._numbers), versions, items.detach(parcel))
             entry = self._entries[key] = Entry(definition, bindings, parcel, (calls.find_definition, arguments))
             if len(self._entries) > calls.MAX_KEPT_DEFINITIONS:
                 del self._entries[next(iter(self._entries))]
@@ -99,12 +99,6 @@ class Catalogue:
                 earlier.is_superseded = True
             self._main[name] = binding
         return binding
-
-
-def detach(chunk: Chunk) -> items.PackedChunk:
-    """A chunk in a form that pickles. It holds no claim on its slot."""
-    kind, table, payload, slot_size = items.pack(chunk)
-    return kind, bytes(table), bytes(payload), slot_size
 
 
 def _globals_in(code: CodeType) -> Iterator[str]:

@@ -20,7 +20,6 @@ from supervisor._core.ledger import Ledger, Policy
 from supervisor._core.options import name_of
 from supervisor._runtime.group import Group
 from supervisor._runtime.pool import futures
-from supervisor._runtime.pool.catalogue import detach
 from supervisor._runtime.pool.desk import Call, Desk, Queue
 from supervisor._runtime.pool.futures import PoolFuture
 from supervisor._runtime.pool.packer import Packer
@@ -28,7 +27,7 @@ from supervisor._runtime.portal import Portal
 from supervisor._runtime.post import Post
 from supervisor._runtime.reactor import wait_through_cancellation
 from supervisor._runtime.vault import Vault
-from supervisor._wire import definitions
+from supervisor._wire import definitions, items
 from supervisor._wire.assignment import Assignment
 
 SHUT_DOWN = "cannot schedule new futures after shutdown"
@@ -75,7 +74,7 @@ class Service:
             self._vault.close()
             error.add_note("while pickling the initializer and its arguments")
             raise
-        assignment = Assignment(Caller, {"setup": self._setup and detach(self._setup[0])})
+        assignment = Assignment(Caller, {"setup": self._setup and items.detach(self._setup[0])})
         if post.preload and setup is not None:
             assignment = assignment._replace(preloaded=definitions.ship(setup[0]))
         self._post = replace(post, assignment=pickle.dumps(assignment))
