@@ -134,8 +134,7 @@ class Ledger:
         if self.single_calls or available == 1:
             return 1
         takers = len(self.roster.with_idle_lane) * self.policy.concurrency
-        fair_share = -(-available // max(takers, 1))
-        return int(min(self.sizer.size, fair_share, lane.worker.quota))
+        return int(min(self.sizer.share_of(available, takers), lane.worker.quota))
 
     def _send(self, lane: Lane, job: Job) -> None:
         self._last_id = job.id = self._last_id + 1

@@ -4,6 +4,8 @@ from supervisor._core.limits import MAX_JOB_CALLS, MIB
 
 # Long enough to hide the cost of sending it. A job that turns out slower is taken back and shared out.
 JOB_SECONDS = 0.016
+# Less work than this is done sooner by one worker than shared out.
+_LEAST_SECONDS = 0.002
 JOB_WEIGHT = 2 * MIB
 # No queue holds more than its taker gets through in this time, so a stop has little to wait for.
 QUEUE_SECONDS = 0.05
@@ -31,6 +33,11 @@ class Sizer:
     @property
     def results_per_call(self) -> float:
         return self.results / self.calls if self.calls else 1.0
+
+    def share_of(self, calls: int, takers: int) -> int:
+        """The size of a job, when this many calls are waiting and this many lanes are idle."""
+        fair_share = -(-calls // max(takers, 1))
+        return min(self.size, calls, max(fair_share, int(_LEAST_SECONDS / self.seconds_per_call)))
 
     def resize(self, downstream_seconds_per_result: float) -> None:
         if self.calls:
