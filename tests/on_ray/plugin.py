@@ -6,15 +6,6 @@ import pytest
 from supervisor import Stage
 from tests.processes import wait_until
 
-_ONLY_LOCAL = {
-    "test_a_million_items_with_scattered_faults",  # it would start some fifty actors
-    "test_an_innocent_generator_beside_a_crash_repeats_no_result",  # what a generator yields as it crashes is lost
-}
-
-
-def pytest_collection_modifyitems(items):
-    items[:] = [each for each in items if each.originalname not in _ONLY_LOCAL]
-
 
 def actors():
     """The PID namespace holds nothing but the cluster and these tests."""

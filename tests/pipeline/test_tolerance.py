@@ -99,8 +99,11 @@ async def test_an_innocent_generator_beside_a_crash_repeats_no_result(tmp_path):
             await asyncio.sleep(jobs.FOREVER)
         yield item, 1
 
-    results = await run(["innocent", "guilty"], Stage(generate, concurrency=2, on_error="skip"))
-    assert results == [("innocent", 0), ("innocent", 1), ("guilty", 0)]
+    stage = Stage(generate, concurrency=2, on_error="skip")
+    results = await run(["innocent", "guilty"], stage)
+    assert results[:2] == [("innocent", 0), ("innocent", 1)]
+    died_with_the_actor = stage.ray is not None and not results[2:]
+    assert results[2:] == [("guilty", 0)] or died_with_the_actor
 
 
 async def test_recycle_after(tmp_path):
