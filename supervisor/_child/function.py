@@ -24,6 +24,7 @@ def run(process: Process, settings: bytes) -> None:
         witness.judge_exit(request)
         result = None
     stopper.disarm()
+    witness.note_end()
     try:
         data = pickling.dumps(result)
         items.check_size(len(data))

@@ -47,6 +47,7 @@ def run(process: Process, arguments: list[str]) -> None:
         witness.judge_exit(error)
     if os.getpid() == own_pid:
         stopper.disarm()
+        witness.note_end()
         control.send(protocol.RETURNED, pickling.dumps(None))
         if stop_is_ours_to_handle():  # its threads may run on for long, and `Shutdown` cannot reach them
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -26,6 +26,7 @@ class Witness:
         self._control_fd = process.fds["control"]
         self._speaking = threading.RLock()
         self._has_told_stack = False
+        self._stop_went_to_users_handler = False
         stopper.on_request = self._testify
         _thread.start_new_thread(self._watch, ())
 
@@ -34,19 +35,33 @@ class Witness:
         if not stop_is_ours_to_handle() and self._await_stop(0):
             # Their own handler of SIGTERM is obeying, with whatever status it sees fit.
             self._control.report_in_flight(request.__context__)
+            self._tell_where_it_exits(request)
             stopper.stop_here()
         if _means_failure(request):
             raise request
-        self._tell_stack(format_frames_of(request))
+        stopper.disarm()
+        self._tell_where_it_exits(request)
+
+    def note_end(self) -> None:
+        """Users' code is done. Say so, unless the stop may be why. One that is still on its way is not."""
+        may_have_heard = stopper.delivered or self._stop_went_to_users_handler or not stop_is_ours_to_handle()
+        if not (may_have_heard and self._await_stop(0)):
+            self._control.send(protocol.LEAVING)
 
     def _testify(self, error: BaseException | None, frame: FrameType | None) -> None:
         with stopper, self._speaking:  # the main thread must not exit while the other is half way through
-            if error is not None and _means_failure(error) and stop_is_ours_to_handle():
+            if not (isinstance(error, SystemExit) and stop_is_ours_to_handle()):
+                self._control.report_in_flight(error)
+            elif _means_failure(error):
                 self._control.report(error, after_stop=True, in_flight=True)
             else:
-                self._control.report_in_flight(error)
+                self.note_end()
             if frame is not None:
-                self._tell_stack(format_stack(frame))
+                self._tell_stack(format_stack(frame) or ("" if error is None else format_frames_of(error)))
+
+    def _tell_where_it_exits(self, request: SystemExit) -> None:
+        with self._speaking:
+            self._tell_stack(format_frames_of(request))
 
     def _tell_stack(self, stack: str) -> None:
         if not self._has_told_stack:
@@ -56,6 +71,7 @@ class Witness:
     def _watch(self) -> None:
         """A main thread that is blocked in C, as in a collective, never runs its signal handler."""
         self._await_stop(None)
+        self._stop_went_to_users_handler = not stop_is_ours_to_handle()
         if not stopper.delivered:
             main = threading.main_thread().ident or 0
             handling = sys._current_exceptions().get(main)
@@ -82,5 +98,5 @@ def stop_is_ours_to_handle() -> bool:
     return signal.getsignal(signal.SIGTERM) == stopper.on_signal
 
 
-def _means_failure(error: BaseException | None) -> bool:
-    return isinstance(error, SystemExit) and error.code not in (0, None)
+def _means_failure(request: SystemExit) -> bool:
+    return request.code not in (0, None)

@@ -56,7 +56,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Sighting:
-    """The last that was seen of a rank. `has_left` says that its code had ended before any stop."""
+    """The last that was seen of a rank. `has_left` says that its code ended of its own accord."""
 
     record: ProcessRecord
     rank: int

@@ -22,7 +22,7 @@ class Rank(Task):
         self._has_left = False
 
     def _hear(self, message: Message) -> None:
-        self._has_left |= message[0] == protocol.RETURNED and self._asked_at is None
+        self._has_left |= message[0] == protocol.LEAVING
         if message[0] == protocol.BLOCKED and self.group.peer_is_lost and stands_in_a_collective(self.stack_at_stop):
             self.kill()  # no `grace` would be long enough
         super()._hear(message)
@@ -62,7 +62,8 @@ class Rank(Task):
         assert self.spec.rank is not None
         record = self.record
         record.stack = self.stack_at_stop or record.stack
-        # A Python child that lives to see the stop says where it stood.
-        never_saw_stop = self._asked_at is None or (self.spec.role != "command" and record.stack is None)
+        # A Python child that lives to see the stop says where it stood, or returns. This one called `os._exit`.
+        vanished = self.spec.role != "command" and record.stack is None and self.returned is None
+        never_saw_stop = self._asked_at is None or vanished
         has_left = self._has_left or (record.exit_code == 0 and never_saw_stop)
         self.group.findings.sightings.append(Sighting(record, self.spec.rank, self.spec.job, has_left))

@@ -29,6 +29,7 @@ STOPPING = 15  # the main thread's stack
 TOTAL = 16  # how many items the source has
 BEAT = 17  # a heartbeat, where there is no shared memory to note it in
 BLOCKED = 18  # the main thread is in C, and the stop has not reached it
+LEAVING = 19  # its code is ending of its own accord
 # From an actor, whose memory the supervisor cannot read.
 MEMORY = 32  # bytes
 RECALL_NOTED = 33

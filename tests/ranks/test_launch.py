@@ -6,10 +6,11 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
-from supervisor import ProcessFailed, announce_errors, current, launch, launch_async
+from supervisor import ProcessFailed, Shutdown, announce_errors, current, launch, launch_async
 from tests.processes import descendants, start_script, until, wait_for_orphans, wait_until
 
 FOREVER = 3600
@@ -203,6 +204,42 @@ def test_a_rank_that_left_early_is_a_suspect(tmp_path):
     _, note = failure_of(BrokenPipeError, work, count=3)
     assert "sys.exit(0)" in note.partition("Suspect: worker process 1 left before the others were done, here:")[2]
     assert "worker process 2" not in note
+
+
+def test_a_rank_that_the_stop_finds_on_its_way_out_has_left_early(tmp_path):
+    def work(rank):
+        meet(tmp_path)
+        if rank == 0:
+            lose_peer_after(tmp_path / "leaving")
+        try:
+            if rank == 1:
+                sys.exit(0)
+        finally:
+            if rank == 1:
+                (tmp_path / "leaving").touch()
+            time.sleep(FOREVER)
+
+    _, note = failure_of(ConnectionResetError, work, count=3)
+    assert "Suspect: worker process 1 left before the others were done" in note
+    assert "worker process 2" not in note
+
+
+@pytest.mark.parametrize("end", [int, sys.exit], ids=["returns", "exits"])
+@pytest.mark.parametrize("has_handler", [False, True])
+def test_a_rank_that_ends_because_of_the_stop_has_not_left_early(tmp_path, has_handler, end):
+    def work(rank):
+        asked = []
+        if has_handler:
+            signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+        with suppress(Shutdown):
+            meet(tmp_path)
+            if rank == 0:
+                raise ConnectionResetError
+            wait_until(lambda: asked)
+        end(0)
+
+    _, note = failure_of(ConnectionResetError, work, count=2)
+    assert "Suspect: worker process 1 kept the others waiting" in note
 
 
 def test_a_segfault_shows_its_line():
