@@ -28,7 +28,6 @@ from supervisor._wire.page import Page, create_page_file
 from supervisor._wire.tracebacks import tidy_dump
 from supervisor._wire.wrapper import Caught
 
-_DUMP_SECONDS = 0.25
 _KILL_SECONDS = 2.0
 # How much earlier than the supervisor a child may get a SIGTERM that was sent to them all.
 _SHARED_SIGTERM_SECONDS = 0.3
@@ -36,6 +35,8 @@ _SHARED_SIGTERM_SECONDS = 0.3
 
 class Child:
     """Making one starts it. Subclasses decide what its failures and its end lead to."""
+
+    _dump_seconds = 0.25  # to give its stacks, before it is killed without them
 
     def __init__(self, group: Group, spec: Spec, keeper: KeeperLine | None = None) -> None:
         self.group = group
@@ -117,7 +118,7 @@ class Child:
             self._on_asked()
         elif action is Action.DUMP and self.spec.role != "command":
             self.keeper.send_signals(self.serial, protocol.DUMP_AND_DIE, signal.SIGCONT, whole_group=False)
-            self._deadline.set(_DUMP_SECONDS)
+            self._deadline.set(self._dump_seconds)
         elif action in (Action.DUMP, Action.KILL):
             self.state = State.KILLED
             self.keeper.send_signals(self.serial, signal.SIGKILL)

@@ -26,6 +26,7 @@ class RemoteWorker(WorkerProcess):
     memory = 0
     is_out_of_reach = False  # it was lost, and its node or the network may be the cause
 
+    _dump_seconds = 2.0  # the question and the answer go through Ray, to a node that may be busy
     _node: str | None = None
     _loss: tuple[Kind, str] | None = None
     _stacks: str | None = None
