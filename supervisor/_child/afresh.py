@@ -10,7 +10,7 @@ from supervisor._wire import linux
 # As the keeper was started, and with the same arguments from the third on.
 _BOOT = (
     "import sys; sys.path.insert(0, sys.argv[3]); import supervisor; del sys.path[0]; sys.path += sys.argv[4:]; "
-    "from supervisor._child import afresh, bootstrap; bootstrap.main(*afresh.resume())"
+    "from supervisor._child import afresh, bootstrap; bootstrap.prepare(); bootstrap.main(*afresh.resume())"
 )
 
 

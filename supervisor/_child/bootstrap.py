@@ -2,18 +2,19 @@
 
 import faulthandler
 import io
+import logging
 import os
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
-from supervisor._child import afresh, context, function, preloading, script, stacks, worker
+from supervisor._child import afresh, context, environment, function, preloading, script, signals, stacks, worker
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
 from supervisor._child.imports import import_own
@@ -33,6 +34,22 @@ _ROLES: dict[str, Callable[[Process, Any], None]] = {
     "worker": worker.run,
 }
 _STANDARD_FDS = {"stdin": 0, "stdout": 1, "stderr": 2}
+
+
+def prepare() -> None:
+    """Do in the keeper what every child needs. The pages that a child writes to are its own, to keep and to free."""
+    definitions.fills_main = True
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    print_log_records(logging.WARNING)
+
+
+def anticipate(request: dict[str, Any]) -> None:
+    """Do in the keeper what this child has in common with the next."""
+    if request["role"] == "worker":
+        with suppress(ValueError, OSError):  # the child will meet it again, and report it
+            environment.adopt(request["env"])
 
 
 def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
@@ -83,19 +100,15 @@ def _take_descriptors(fds: dict[str, int]) -> None:
 
 
 def _enter_environment(request: dict[str, Any]) -> None:
-    wanted: dict[str, str] = request["env"]
-    for name in os.environ.keys() - wanted.keys():
-        del os.environ[name]
-    os.environ.update(wanted.items() - os.environ.items())
-    time.tzset()
+    environment.adopt(request["env"])
     if request["cwd"] is not None:
         os.chdir(request["cwd"])
 
 
 def _execute(command: list[str]) -> NoReturn:
     for maybe_ignored in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
-        signal.signal(maybe_ignored, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        signals.restore_default(maybe_ignored)
+    signals.unblock_all()
     try:
         os.execvp(command[0], command)
     except OSError as error:
@@ -120,7 +133,7 @@ def _become_python_child(request: dict[str, Any], control: Control, fds: dict[st
 
     stopper.on_request = report_in_flight
     stopper.install()
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signals.unblock_all()
     if request["seeds_libraries"]:
         seed_libraries(identity.seed)
     context.this_process = Process(identity, control, page, fds)
@@ -129,12 +142,9 @@ def _become_python_child(request: dict[str, Any], control: Control, fds: dict[st
 
 def _set_up_interpreter(request: dict[str, Any]) -> None:
     sys.path[:], sys.argv[:] = request["path"], request["argv"]
-    definitions.fills_main = True
     os.register_at_fork(after_in_child=_disown)
-    for stream in (sys.stdout, sys.stderr):
-        assert isinstance(stream, io.TextIOWrapper)
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    print_log_records(request["log_level"])
+    if request["log_level"] != logging.root.level:
+        logging.root.setLevel(request["log_level"])
 
 
 def _disown() -> None:

@@ -42,10 +42,11 @@ def _keep(lifeline: int, host: int, imports: tuple[str, ...]) -> None:
     setproctitle("supervisor: keeper")
     # Shutdown may come between the making of one of our coroutines and its `await`.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning, r"supervisor\.")
+    bootstrap.prepare()
     gc.freeze()  # or each child's collector would copy every page that it shares with us
     gc.enable()
     keeper_pid = os.getpid()
-    keeper = Keeper(lifeline, host)
+    keeper = Keeper(lifeline, host, bootstrap.anticipate)
     birth = keeper.serve()
     if birth is None:
         keeper.finish()

@@ -29,6 +29,7 @@ class Journal:
     def __init__(self, area: LaneArea, region: Region | None, encoder: Encoder | None, *, shared: bool) -> None:
         self._area = area
         self._words = area.words
+        self._payload = area.open_payload()
         # A call that swallows its Shutdown may return anything. With this view gone, `pour` cannot record that.
         self._table = area.table[:]
         stopper.on_delivery.append(self._table.release)
@@ -94,7 +95,7 @@ class Journal:
                 if words[ATTENTION] != seen:
                     break
             return NOTHING
-        write, encode = self._area.payload.write, self._encoding()
+        write, encode = self._payload.write, self._encoding()
         only = str if self._kind == TEXT else None
         for value in values:
             result = value if call is None else call(value)
@@ -145,7 +146,7 @@ class Journal:
             chunk = (
                 self._kind,
                 area.table[1 : count + 1],
-                memoryview(area.payload)[: area.payload.tell()],
+                memoryview(self._payload)[: self._payload.tell()],
                 0,
             )
         return words[FIRST], chunk, words[CALLS_SENT] + ends, area.ends[:ends].tobytes() if ends else b""
@@ -157,7 +158,7 @@ class Journal:
         words[COUNT] = words[ENDS_COUNT] = 0
         words[FIRST] += count + extra_results
         words[CALLS_SENT] += ends
-        self._area.payload.seek(0)
+        self._payload.seek(0)
 
     def _write(self, result: Any) -> int:
         try:
@@ -169,7 +170,7 @@ class Journal:
                 raise
             self._plain_pickle_failed = True
             data = _pickle_carefully(result)
-        return self._area.payload.write(data)
+        return self._payload.write(data)
 
     def _encoding(self) -> Encoder:
         if self._kind == TEXT:

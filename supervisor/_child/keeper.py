@@ -11,9 +11,11 @@ import signal
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from supervisor._child import signals
 from supervisor._child.sweep import kill_group, sweep
 from supervisor._wire import protocol
 from supervisor._wire.frames import Decoder, Message, frame
@@ -25,7 +27,10 @@ Birth = tuple[dict[str, Any], dict[str, int]]  # the request, and its descriptor
 
 
 class Keeper:
-    def __init__(self, lifeline: int, host: int | None = None) -> None:
+    def __init__(
+        self, lifeline: int, host: int | None = None, before_fork: Callable[[dict[str, Any]], None] = lambda _: None
+    ) -> None:
+        self._before_fork = before_fork
         self._lifeline = socket.socket(fileno=lifeline)
         self._lifeline.setblocking(False)
         self._host = host
@@ -37,7 +42,7 @@ class Keeper:
         self._ids: dict[int, int] = {}  # by pid
         self._wakeup, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signals.handle(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
 
     def serve(self) -> Birth | None:
@@ -76,7 +81,7 @@ class Keeper:
 
     def close(self) -> None:
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signals.restore_default(signal.SIGCHLD)
         self._lifeline.close()
         for fd in (self._host, self._wakeup, self._waker, *self._fds):
             if fd is not None:
@@ -99,6 +104,7 @@ class Keeper:
 
     def _spawn(self, child_id: int, request: dict[str, Any], fd_names: list[str]) -> Birth | None:
         fds = {name: self._fds.popleft() for name in fd_names}
+        self._before_fork(request)
         try:
             pid = os.fork()
         except OSError as error:

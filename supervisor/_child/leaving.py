@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from supervisor._child import context
+from supervisor._child import signals
 
 _FILE = io.IOBase.__base__
 
@@ -21,7 +21,7 @@ def exit_quickly(status: int) -> NoReturn:
         threading._shutdown()  # type: ignore[attr-defined]
     tidy_up()
     if status < 0:
-        signal.signal(-status, signal.SIG_DFL)
+        signals.restore_default(-status)
         signal.raise_signal(-status)
     os._exit(abs(status))
 
@@ -29,25 +29,13 @@ def exit_quickly(status: int) -> NoReturn:
 def tidy_up() -> None:
     atexit._run_exitfuncs()
     flush_output()
-    if _may_have_files_open():
-        _close_files()
+    _close_files()
 
 
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-
-
-def _may_have_files_open() -> bool:
-    """Looking through every object takes milliseconds, and looking at the descriptors does not."""
-    if context.this_process is None:
-        return True
-    ours = {0, 1, 2, *context.this_process.fds.values()}
-    try:
-        return len(set(map(int, os.listdir("/proc/self/fd"))) - ours) > 1  # one is the listing's own
-    except OSError:
-        return True
 
 
 def _close_files() -> None:

@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from types import FrameType
 
+from supervisor._child import signals
 from supervisor._wire import linux, protocol
 from supervisor._wire.tracebacks import format_stack
 
@@ -21,7 +22,7 @@ def answer_requests() -> None:
     with suppress(OSError):
         _answers = linux.memfd_create(protocol.STACKS_FILE)
         fcntl.fcntl(_answers, fcntl.F_SETFL, os.O_APPEND)
-        signal.signal(protocol.TELL_STACKS, _answer)
+        signals.handle(protocol.TELL_STACKS, _answer)
         signal.siginterrupt(protocol.TELL_STACKS, False)
         faulthandler.register(protocol.DUMP_STACKS, _answers)
         os.register_at_fork(after_in_child=_disown)

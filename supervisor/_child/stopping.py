@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
+from supervisor._child import signals
 from supervisor._child.imports import import_own
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ class _Stopper:
 
     def install(self) -> None:
         self._thread = threading.get_ident()
-        signal.signal(signal.SIGTERM, self.on_signal)
+        signals.handle(signal.SIGTERM, self.on_signal)
         sys.unraisablehook = self._on_unraisable
 
     def arm(self) -> None:

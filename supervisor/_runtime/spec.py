@@ -1,5 +1,6 @@
 """What a child is to be, and the request that tells the keeper so."""
 
+import marshal
 import os
 import sys
 from collections.abc import Mapping
@@ -51,7 +52,7 @@ class Spec:
             "command": self.settings if self.role == "command" else None,
             "identity": (self.name, self.stage, self.index, self.count, self.seed),
             "seeds_libraries": self.role == "worker",
-            "env": env,
+            "env": marshal.dumps(env, 2),  # in this version, equal dicts give equal bytes
             "is_preloaded": False,
             "afresh": self.role != "command" and any(map(self._changes_start_up, self.env)),
             "cwd": cwd,

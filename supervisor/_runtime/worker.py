@@ -109,7 +109,7 @@ class WorkerProcess(Child):
         chunk = None
         if count:
             kind, table = area.words[page.KIND], memoryview(area.table[1 : count + 1].tobytes()).cast("q")
-            chunk = Chunk(kind, table, memoryview(b"" if kind == INTS else area.payload[: sum(table)]))
+            chunk = Chunk(kind, table, memoryview(b"" if kind == INTS else area.payload[: sum(table)].tobytes()))
             chunk.maker = self.spec.name
         done = calls_sent + ends_count if self._ledger.generator else first + count
         return Progress(job, first, chunk, done, area.ends[:ends_count].tolist())

@@ -24,6 +24,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _MFD_CLOEXEC = 1
 _MAP_FIXED = 0x10
+_NEVER_OVERCOMMIT = 2
 _PUNCH_HOLE_KEEPING_SIZE = 0x03
 
 
@@ -58,6 +59,15 @@ def private_memory(pid: int) -> int:
 
 def memfd_create(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def may_refuse_memory() -> bool:
+    """Whether the first touch of shared memory can fail. A kernel that overcommits kills a process instead."""
+    try:
+        with open("/proc/sys/vm/overcommit_memory", "rb", buffering=0) as file:
+            return int(file.read()) == _NEVER_OVERCOMMIT
+    except (OSError, ValueError):
+        return True
 
 
 def allocate(fd: int, offset: int, size: int) -> None:

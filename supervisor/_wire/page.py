@@ -36,14 +36,18 @@ _STACK_SPACE = MIB
 
 
 class LaneArea:
-    def __init__(self, fd: int | None, offset: int, capacity: int, payload_size: int) -> None:
-        tables_size = _tables_size(capacity)
-        words = memoryview(linux.map_memory(fd, offset, tables_size)).cast("q")
+    def __init__(self, fd: int | None, memory: memoryview, offset: int, capacity: int, payload_size: int) -> None:
+        self._fd, self._payload_offset = fd, offset + _tables_size(capacity)
+        words = memory[offset : self._payload_offset].cast("q")
         self.capacity = capacity
         self.words = words[:_LANE_WORDS]
         self.table = words[_LANE_WORDS : _LANE_WORDS + capacity + 1]
         self.ends = words[_LANE_WORDS + capacity + 1 :]
-        self.payload = linux.map_memory(fd, offset + tables_size, payload_size)
+        self.payload = memory[self._payload_offset : self._payload_offset + payload_size]
+
+    def open_payload(self) -> mmap.mmap:
+        """The payload as a file, for the worker to write to."""
+        return linux.map_memory(self._fd, self._payload_offset, len(self.payload))
 
     @property
     def calls_done(self) -> int:
@@ -61,21 +65,25 @@ class Page:
     def __init__(self, fd: int | None, lanes: int) -> None:
         self.shared = fd is not None
         self.stack_offset = _stack_offset(lanes)
-        self.words = memoryview(linux.map_memory(fd, 0, mmap.PAGESIZE)).cast("q")
+        self._memory = linux.map_memory(fd, 0, self.stack_offset + _STACK_SPACE)
+        memory = memoryview(self._memory)
+        self.words = memory[: mmap.PAGESIZE].cast("q")
         capacity, payload_size = _lane_shape(lanes)
         lane_size = _tables_size(capacity) + payload_size
-        self.lanes = [LaneArea(fd, mmap.PAGESIZE + lane * lane_size, capacity, payload_size) for lane in range(lanes)]
-        self._stacks = linux.map_memory(fd, self.stack_offset, _STACK_SPACE)
+        offsets = range(mmap.PAGESIZE, self.stack_offset, lane_size)
+        self.lanes = [LaneArea(fd, memory, offset, capacity, payload_size) for offset in offsets]
 
     def read_stacks(self) -> str:
         """What `faulthandler` has written."""
-        return self._stacks[: self._stacks.find(b"\0", 0)].decode(errors="backslashreplace")
+        end = self._memory.find(b"\0", self.stack_offset)
+        return self._memory[self.stack_offset : end].decode(errors="backslashreplace")
 
 
 def create_page_file(lanes: int) -> int:
     fd = linux.memfd_create("supervisor status")
     try:
-        linux.allocate(fd, 0, _stack_offset(lanes) + mmap.PAGESIZE)
+        if linux.may_refuse_memory():
+            linux.allocate(fd, 0, _stack_offset(lanes) + mmap.PAGESIZE)
         os.ftruncate(fd, _stack_offset(lanes) + _STACK_SPACE)
     except BaseException:
         os.close(fd)
