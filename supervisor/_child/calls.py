@@ -1,4 +1,4 @@
-"""A pool's worker: making calls, and keeping the definitions that come with them."""
+"""What a pool's calls are rebuilt with, and the definitions that a worker keeps from them."""
 
 import pickle
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from types import CellType, FunctionType
 from typing import Any, TypeVar
 
 from supervisor._child import context
-from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.chunk import Slot
 from supervisor._wire import definitions, items
 from supervisor._wire.arena import Arena
@@ -20,26 +19,6 @@ _kept: dict[int, tuple[int, Any]] = {}  # key to edition and definition, the old
 _versions: dict[str, int] = {}  # of the globals in `__main__`, as the host numbers them
 
 
-class Caller:
-    """The callable of a pool's one stage. Each item is a function with its arguments, and so is `setup`."""
-
-    def __init__(self, setup: PackedChunk | None) -> None:
-        assert context.this_process is not None
-        context.this_process.outlives_errors = definitions.answers_the_sender = True
-        # An exception that a call is handling when a stop comes explains nothing, and must not fail the pool.
-        stopper.on_request = lambda *_: None
-        if setup is not None:
-            self(_read(setup))
-
-    def __call__(self, call: tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]) -> Any:
-        function, args, kwargs = call
-        try:
-            return function(*args, **kwargs)
-        except Shutdown as request:
-            request.__context__ = None  # or it would be reported from here
-            raise
-
-
 def call_each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:
     return [function(*row) for row in rows]
 
@@ -48,7 +27,7 @@ def find_definition(key: int, edition: int, versions: dict[str, int], parcel: Pa
     """A function or class that went by value. `versions` are those of the globals in its parcel."""
     kept_edition, definition = _kept.get(key, (None, None))
     if kept_edition != edition or not versions.items() <= _versions.items():
-        definition = _unpack(_read(parcel), versions)
+        definition = _unpack(read_shared(parcel), versions)
         _kept[key] = edition, definition
         if len(_kept) > MAX_KEPT_DEFINITIONS:
             del _kept[next(iter(_kept))]
@@ -92,7 +71,7 @@ def _is_class_of_main(value: object) -> bool:
     return isinstance(value, type) and value.__module__ == "__main__"
 
 
-def _read(packed: PackedChunk) -> Any:
+def read_shared(packed: PackedChunk) -> Any:
     """A copy of something that the host keeps for all its workers."""
     assert context.this_process is not None
     fd = context.this_process.fds.get("arena")

@@ -1,6 +1,5 @@
 """Writing results into the status page, each as it is when its call returns."""
 
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -9,7 +8,7 @@ from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.chunk import INTS, PICKLES, RAW, TEXT
 from supervisor._wire import items, pickling
 from supervisor._wire.arena import Region
-from supervisor._wire.items import LARGE, PackedChunk
+from supervisor._wire.items import PackedChunk
 from supervisor._wire.page import ATTENTION, CALLS_SENT, COUNT, ENDS_COUNT, FIRST, JOB, KIND, LaneArea
 
 Call = Callable[[Any], Any]
@@ -17,10 +16,6 @@ Encoder = Callable[[Any], bytes]
 
 NOTHING: Any = object()
 _NEVER_SEEN = -1
-
-
-class _TooLarge(Exception):
-    pass
 
 
 class Journal:
@@ -163,13 +158,13 @@ class Journal:
     def _write(self, result: Any) -> int:
         try:
             data = self._encoding()(result)
-        except _TooLarge:
+        except items.TooLarge:
             raise
         except Exception:
             if self._kind != PICKLES:
                 raise
             self._plain_pickle_failed = True
-            data = _pickle_carefully(result)
+            data = items.pickle_carefully(result)
         return self._payload.write(data)
 
     def _encoding(self) -> Encoder:
@@ -177,26 +172,11 @@ class Journal:
             return str.encode
         if self._encoder is not None:
             return self._encoder
-        return _pickle if pickling.plain_pickle_will_do() and not self._plain_pickle_failed else _pickle_carefully
+        will_do = pickling.plain_pickle_will_do() and not self._plain_pickle_failed
+        return items.pickle_plainly if will_do else items.pickle_carefully
 
 
 def _kind_for(result: Any) -> int:
     if type(result) is int and -(2**63) <= result < 2**63:
         return INTS
     return TEXT if type(result) is str else PICKLES
-
-
-def _refuse_large(buffer: pickle.PickleBuffer) -> bool:
-    if buffer.raw().nbytes >= LARGE:
-        raise _TooLarge
-    return True
-
-
-def _pickle(result: Any) -> bytes:
-    if isinstance(result, BaseException):  # its plain pickle may not load
-        return _pickle_carefully(result)
-    return pickle.dumps(result, pickling.PROTOCOL, buffer_callback=_refuse_large)
-
-
-def _pickle_carefully(result: Any) -> bytes:
-    return pickling.dumps(result, _refuse_large)

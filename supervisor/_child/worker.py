@@ -30,6 +30,8 @@ def work_through(link: Link, process: Process, pickled: bytes) -> None:
         lane = SourceLane(process, link, assignment.encoder() if assignment.encoder else None)
         process.control.send(protocol.READY, True)
         run_blocking(lane.serve())
+    elif assignment.is_pool:
+        call(process, link, **assignment.kwargs)
     elif callables.is_async(call):
         stopper.run_async(_work(process, link, assignment, call, is_async=True))
     else:

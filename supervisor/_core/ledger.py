@@ -78,6 +78,10 @@ class Ledger:
         return self.backlog.count + (sum(job.item_count for job in self._returned) if self._returned else 0)
 
     @property
+    def has_returned_jobs(self) -> bool:
+        return bool(self._returned)
+
+    @property
     def batch_deadline(self) -> float | None:
         """When the short batch that is waiting falls due."""
         if self.policy.batch_wait is None or not 0 < self.backlog.count < self.policy.batch:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from supervisor._core.blame import Evidence
@@ -146,8 +147,11 @@ class Crew:
         )
         self._generations[index] += 1
         keeper = self._preloader.line if self._preloader else None
-        kind = WorkerProcess if post.ray is None else RemoteWorker
-        self.processes[index] = kind(self._group, spec, self, depth=post.depth, quota=post.recycle_after, keeper=keeper)
+        make = self._kind_of_worker()
+        self.processes[index] = make(self._group, spec, self, depth=post.depth, quota=post.recycle_after, keeper=keeper)
+
+    def _kind_of_worker(self) -> Callable[..., WorkerProcess]:
+        return WorkerProcess if self.post.ray is None else RemoteWorker
 
     # News from the processes
 

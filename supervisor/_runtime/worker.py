@@ -71,7 +71,7 @@ class WorkerProcess(Child):
     def send(self, lane: Lane, job: Job) -> None:
         for chunk in job.items:
             if chunk.slot is not None:
-                self._leases.setdefault(chunk.slot.offset, []).append(chunk.slot)
+                self._lend(chunk.slot)
         origins = job.origins.start if type(job.origins) is range else job.origins
         chunks = [items.pack(chunk) for chunk in job.items]
         allowance = self._ledger.allowance_for(job)
@@ -119,6 +119,9 @@ class WorkerProcess(Child):
             words = self.page.lanes[lane].words
             words[page.RECALLED], words[page.ABANDONED] = recalled, abandoned
             words[page.ATTENTION] += 1
+
+    def _lend(self, slot: Slot) -> None:
+        self._leases.setdefault(slot.offset, []).append(slot)
 
     def _send(self, message: Message) -> None:
         data = frame(message)

@@ -8,6 +8,7 @@ class Assignment(NamedTuple):
     call: Any  # for the dispatching process: something to import as a check, or None
     kwargs: dict[str, Any]
     is_source: bool = False
+    is_pool: bool = False  # `call` is ours, and takes the worker over
     concurrency: int = 1
     batch: int | None = None
     copies_items: bool = False

@@ -21,10 +21,27 @@ _MAX_TEXT_TOGETHER = 8 * MIB
 
 PackedChunk = tuple[int, Any, Any, int]  # kind, table, payload, size of the slot
 # A table that is a range goes as a tuple of its start, stop and step.
+PackedItem = bytes | PackedChunk  # a small pickle needs no table
 
+_ONE_WORD = struct.Struct("q")
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = _repr.maxlong = 300
 _repr.maxlist = _repr.maxtuple = _repr.maxdict = _repr.maxset = 10
+
+
+class TooLarge(Exception):
+    """The item has a buffer that belongs in the arena."""
+
+
+def pickle_plainly(item: object) -> bytes:
+    """Quick, but only where `pickling.plain_pickle_will_do`. If it fails, `pickle_carefully` may not."""
+    if isinstance(item, BaseException):  # its plain pickle may not load
+        return pickle_carefully(item)
+    return pickle.dumps(item, pickling.PROTOCOL, buffer_callback=_refuse_large)
+
+
+def pickle_carefully(item: object) -> bytes:
+    return pickling.dumps(item, _refuse_large)
 
 
 def pack(chunk: Chunk) -> PackedChunk:
@@ -55,7 +72,7 @@ def unpack(packed: PackedChunk, claim: Callable[[int, int], Slot] | None = None)
 
 def pack_bytes(kind: int, data: bytes) -> PackedChunk:
     check_size(len(data))
-    return kind, _words([len(data)]), data, 0
+    return kind, memoryview(_ONE_WORD.pack(len(data))).cast("q"), data, 0
 
 
 def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pickling.dumps) -> PackedChunk:
@@ -77,6 +94,17 @@ def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pick
             return pack_bytes(PICKLES, dumps(item, None) if buffers else data)
         return SHARED, _words([offset]), b"", size
     return pack_bytes(PICKLES, data)
+
+
+def pack_item(item: object, region: Region | None) -> PackedItem:
+    """As `pack_alone`, for an item that no ledger will hold."""
+    try:
+        data = pickle_plainly(item) if pickling.plain_pickle_will_do() else None
+    except Exception:
+        data = None
+    if data is None:
+        return pack_alone(item, region)
+    return data if len(data) < LARGE else pack_alone(item, region, lambda *_: data)
 
 
 def pack_together(items: Sequence[Any]) -> PackedChunk | None:
@@ -154,6 +182,12 @@ def type_named_in(chunk: Chunk, arena: Arena | None) -> str:
         if isinstance(argument, str):
             names.append(argument)
     return "item"
+
+
+def _refuse_large(buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes >= LARGE:
+        raise TooLarge
+    return True
 
 
 def _pack_range(numbers: range) -> PackedChunk:

@@ -1,15 +1,29 @@
 """A crew that has to last as long as a server does."""
 
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 
-from supervisor._runtime.crew import Crew
+from supervisor._core.ledger import Ledger
+from supervisor._runtime.crew import Crew, Employer
+from supervisor._runtime.group import Group
 from supervisor._runtime.log import log
+from supervisor._runtime.pool.worker import Answer, PoolWorker
+from supervisor._runtime.post import Post
+from supervisor._runtime.vault import Vault
 from supervisor._runtime.worker import WorkerProcess
 
 _RETRY_SECONDS = 1.0
 
 
 class LastingCrew(Crew):
+    def __init__(self, group: Group, vault: Vault, ledger: Ledger, post: Post, employer: Employer) -> None:
+        super().__init__(group, vault, ledger, post, employer)
+        self.answers: deque[Answer] = deque()  # for the employer to take
+
+    def _kind_of_worker(self) -> Callable[..., WorkerProcess]:
+        return partial(PoolWorker, self.answers.append)
+
     def on_end(self, process: WorkerProcess) -> None:
         try:
             super().on_end(process)

@@ -1,5 +1,6 @@
 """A running pool: calls wait at the desk, a crew makes them, and each outcome goes to its own future."""
 
+import pickle
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -53,17 +54,16 @@ class Desk:
         if self.group.is_closing:
             return
         # Workers first: they should not stand idle while results are unpickled and callbacks run.
-        results = self._take_results()
         self._vault.collect()
-        if self._queue or self._ledger.queued:
+        if self._queue or self._ledger.has_returned_jobs:
             self.hand_out()
-        self._deliver(results)
+        self._deliver()
         if not self._running and not self._queue:
             self._on_idle()
 
     def hand_out(self) -> None:
         ledger = self._ledger
-        if ledger.queued:  # taken back from a worker that died before it began
+        if ledger.has_returned_jobs:  # taken back from a worker that died before it began
             ledger.dispatch(time.monotonic())
         while self._queue and (worker := self._free_worker()):
             try:
@@ -85,7 +85,7 @@ class Desk:
 
     def give_up(self) -> list[Call]:
         """Deliver what has arrived, and return the calls that will now never end."""
-        self._deliver(self._take_results())
+        self._deliver()
         calls = list(self._running.values())
         self._running.clear()
         self._unwanted.clear()
@@ -128,13 +128,9 @@ class Desk:
                 return True
         return False
 
-    def _take_results(self) -> list[Chunk]:
-        outlet = self._ledger.downstream
-        return outlet.take(outlet.count)
-
-    def _deliver(self, results: list[Chunk]) -> None:
-        for chunk in results:
-            self._deliver_result(chunk)
+    def _deliver(self) -> None:
+        while self.crew.answers:
+            self._deliver_result(*self.crew.answers.popleft())
         while self._failed:
             self._deliver_failure(*self._failed.popleft())
 
@@ -142,14 +138,13 @@ class Desk:
         self._unwanted.pop(number, None)
         return self._running.pop(number, None)
 
-    def _deliver_result(self, chunk: Chunk) -> None:
-        number = chunk.origins[0]
+    def _deliver_result(self, number: int, packed: bytes | Chunk, maker: str) -> None:
         if (call := self._conclude(number)) is None:
             return
         try:
-            (result,) = items.decode(chunk, self._vault.arena)
+            (result,) = [pickle.loads(packed)] if isinstance(packed, bytes) else items.decode(packed, self._vault.arena)
         except Exception as error:
-            place = where(Failure(process=chunk.maker, kind="exception", message="", item_index=number, item=call.name))
+            place = where(Failure(process=maker, kind="exception", message="", item_index=number, item=call.name))
             error.add_note(f"while unpickling a result that was made {place}")
             futures.settle(call.future, None, error.with_traceback(None))
         else:

@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from supervisor._child.calls import Caller
+from supervisor._child import caller
+from supervisor._child.caller import Invocation
 from supervisor._core.backlog import Backlog
 from supervisor._core.blame import headline
 from supervisor._core.ledger import Ledger, Policy
@@ -33,8 +34,6 @@ from supervisor._wire.assignment import Assignment
 SHUT_DOWN = "cannot schedule new futures after shutdown"
 
 _GRACE = 5.0
-
-Invocation = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Service:
             self._vault.close()
             error.add_note("while pickling the initializer and its arguments")
             raise
-        assignment = Assignment(Caller, {"setup": self._setup and items.detach(self._setup[0])})
+        assignment = Assignment(caller.serve, {"setup": self._setup and items.detach(self._setup[0])}, is_pool=True)
         if post.preload and setup is not None:
             assignment = assignment._replace(preloaded=definitions.ship(setup[0]))
         self._post = replace(post, assignment=pickle.dumps(assignment))
