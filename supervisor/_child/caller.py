@@ -1,6 +1,7 @@
 """A pool's worker. It has one call at a time, so it needs no journal, and no leave to send."""
 
 import pickle
+import select
 import time
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,11 @@ def serve(process: Process, link: Link, setup: PackedChunk | None) -> None:
         this_lane.set(caller)
         link.mailboxes.append(caller.hear)
         process.control.send(protocol.READY, False)
+        # Not a blocking read, which the kernel would wake in vain each time that the host takes an answer.
+        poller = select.poll()
+        poller.register(link.socket, select.POLLIN)
         while not link.dismissed:
+            poller.poll()
             link.receive()
     except Shutdown as request:
         request.__context__ = None  # or it would be reported from here

@@ -70,6 +70,10 @@ def unpack(packed: PackedChunk, claim: Callable[[int, int], Slot] | None = None)
     return Chunk(kind, words, memoryview(payload), slot)
 
 
+def chunk_of(pickled: bytes) -> Chunk:
+    return Chunk(PICKLES, memoryview(_ONE_WORD.pack(len(pickled))).cast("q"), memoryview(pickled))
+
+
 def pack_bytes(kind: int, data: bytes) -> PackedChunk:
     check_size(len(data))
     return kind, memoryview(_ONE_WORD.pack(len(data))).cast("q"), data, 0

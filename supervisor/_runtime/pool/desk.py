@@ -4,7 +4,7 @@ import pickle
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from supervisor._core.blame import Evidence, where
 from supervisor._core.chunk import Chunk
@@ -23,7 +23,8 @@ from supervisor._runtime.vault import Vault
 from supervisor._wire import items
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     future: futures.AnyFuture
     name: str  # of the function. Errors leave the arguments out: in a server they are its users' data
     chunk: Chunk
@@ -135,8 +136,10 @@ class Desk:
             self._deliver_failure(*self._failed.popleft())
 
     def _conclude(self, number: int) -> Call | None:
-        self._unwanted.pop(number, None)
-        return self._running.pop(number, None)
+        """The call, if it is still wanted."""
+        if (call := self._running.pop(number, None)) is None:
+            self._unwanted.pop(number, None)
+        return call
 
     def _deliver_result(self, number: int, packed: bytes | Chunk, maker: str) -> None:
         if (call := self._conclude(number)) is None:

@@ -2,12 +2,14 @@
 
 import importlib
 import io
+import pickle
 import threading
 from collections.abc import Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from supervisor._child import calls
+from supervisor._child.caller import Invocation
 from supervisor._core.chunk import Chunk, Slot
 from supervisor._runtime.pool.catalogue import Catalogue, Entry
 from supervisor._runtime.vault import Vault
@@ -15,6 +17,7 @@ from supervisor._wire import definitions, items, pickling
 from supervisor._wire.arena import Arena, Region
 
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+_SCALARS = frozenset({bool, bytes, float, int, str, type(None)})
 
 
 class Packer:
@@ -27,8 +30,13 @@ class Packer:
         self._claim = self._region.claim if self._region else None
         self._catalogue = Catalogue(self._pack_parcel)
 
-    def pack(self, call: object) -> tuple[Chunk, list[Entry]]:
+    def pack(self, call: Invocation) -> tuple[Chunk, list[Entry]]:
         """The call, and the definitions that it points to. Keep those for as long as a worker may read it."""
+        if _is_plain(call):
+            data = pickle.dumps(call, pickling.PROTOCOL)
+            if len(data) < items.LARGE:
+                return items.chunk_of(data), []
+            return items.unpack(items.pack_alone(call, self._region, lambda *_: data), self._claim), []
         entries: list[Entry] = []
 
         def dumps(value: object, buffer_callback: pickling.BufferCallback | None) -> bytes:
@@ -78,6 +86,16 @@ class _CallPickler(pickling.Pickler):
         arguments = (self.catalogue.template_for(definition), definition.__closure__)
         attributes = {name: getattr(definition, name) for name in _FUNCTION_ATTRIBUTES}
         return calls.make_function, arguments, attributes, None, None, calls.set_attributes
+
+
+def _is_plain(call: Invocation) -> bool:
+    """Whether it is clear at a glance that plain pickle will do, in a third of the time."""
+    function, args, kwargs = call
+    return (
+        type(function) is FunctionType
+        and _SCALARS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args))
+        and definitions.is_importable(function)
+    )
 
 
 def _contents_of(cell: CellType) -> dict[str, Any]:

@@ -114,7 +114,10 @@ class Service:
         return future
 
     def _accept(self, number: int, future: futures.AnyFuture, invocation: Invocation) -> None:
-        self._check_open()
+        if os.getpid() != self.pid:
+            raise RuntimeError("this pool was started before a fork: make one in each process, after the fork")
+        if self._refusal is not None:
+            raise self._refusal()
         name = name_of(invocation[0])
         try:
             call = Call(future, name, *self._packer.pack(invocation))
@@ -123,7 +126,8 @@ class Service:
             futures.settle(future, None, error.with_traceback(None))  # those frames hold the arguments
             return
         with self._lock:
-            self._check_open()
+            if self._refusal is not None:  # it has come since
+                raise self._refusal()
             self._queue[number] = call
         # Otherwise the next worker to come free finds it.
         if self._desk is not None and self._ledger.roster.with_idle_lane:
@@ -131,12 +135,6 @@ class Service:
                 self._desk.group.reactor.call(self._desk.hand_out)
             else:
                 self._soon(Desk.hand_out)
-
-    def _check_open(self) -> None:
-        if os.getpid() != self.pid:
-            raise RuntimeError("this pool was started before a fork: make one in each process, after the fork")
-        if self._refusal is not None:
-            raise self._refusal()
 
     def _withdraw(self, number: int) -> None:
         self._queue.pop(number, None)
