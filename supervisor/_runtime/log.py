@@ -11,8 +11,6 @@ from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
-import structlog
-
 from supervisor._core.limits import MAX_UNWRITTEN_LOG_BYTES
 from supervisor._core.text import printable, shorten
 
@@ -102,15 +100,6 @@ def write_to_stderr(text: str) -> None:
 stderr = BackgroundWriter(write_to_stderr)
 
 
-class _LineLogger:
-    """The last link of a structlog chain."""
-
-    def msg(self, line: str) -> None:
-        stderr.write(line + "\n")
-
-    debug = info = warning = error = critical = msg
-
-
 def render_line(_: object, level: str, event: MutableMapping[str, Any]) -> str:
     """A structlog renderer. Every line of a child's output carries its name, and stays text."""
     label = f"[{event['process'] if 'stream' in event else 'supervisor'}]"
@@ -123,16 +112,15 @@ def render_line(_: object, level: str, event: MutableMapping[str, Any]) -> str:
     return prefix + printable(text).replace("\n", "\n" + prefix)
 
 
-_fallback = structlog.BoundLogger(_LineLogger(), [render_line], {})
-
-
 def log(level: str, event: str, **fields: object) -> None:
     """Log through the host's structlog configuration, or to standard error if it has none.
 
     A child's output has the fields `process` and `stream`, and `logger` if it is a `logging` record.
     """
+    # A host that has not imported it has not configured it. With rich installed, the import takes 8 MiB and 0.1 s.
+    structlog: Any = sys.modules.get("structlog")
     with suppress(Exception):
-        if structlog.is_configured():
+        if hasattr(structlog, "is_configured") and structlog.is_configured():
             getattr(structlog.get_logger("supervisor"), level)(event, **fields)
         elif level != "debug" or "stream" in fields:
-            getattr(_fallback, level)(event, **fields)
+            stderr.write(render_line(None, level, {**fields, "event": event}) + "\n")
