@@ -13,7 +13,8 @@ from supervisor._child.stopping import stopper
 from supervisor._core.chunk import Chunk
 from supervisor._wire import items, protocol
 
-_READY_MADE = (range, list, tuple)  # but not their subclasses, which may run user code
+# With their iterators, but not their subclasses, which may run user code.
+_READY_MADE = {kind for empty in (range(0), list[Any](), ()) for kind in (type(empty), type(iter(empty)))}
 
 
 class SourceLane(Lane):

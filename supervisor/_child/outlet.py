@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from supervisor._child.journal import NOTHING, Call, Journal
@@ -72,10 +73,14 @@ class Outlet:
             if alone or self._must_check_in:
                 await self._check_in(alone)
 
-    async def pour_ready(self, values: Sequence[Any]) -> None:
+    async def pour_ready(self, values: Sequence[Any] | Iterator[Any]) -> None:
         """For values that exist already: no user code runs between them, so they need no journal."""
         start = 0
-        while block := values[start : start + min(self._allowed_results - self._journal.results, MAX_JOB_CALLS)]:
+        while True:
+            most = min(self._allowed_results - self._journal.results, MAX_JOB_CALLS)
+            block = list(islice(values, most)) if isinstance(values, Iterator) else values[start : start + most]
+            if not block:
+                return
             start += len(block)
             chunk = None if self._words[COUNT] else self._journal.pack_together(block)
             if chunk is None:

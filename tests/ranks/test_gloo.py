@@ -24,7 +24,7 @@ def test_the_ddp_example_learns(shell):
         assert f"[worker process {rank}] y = 3.00 x + 2.00\n" in shell.log
 
 
-@pytest.mark.parametrize("repeat", range(2))  # it is a race
+@pytest.mark.parametrize("repeat", range(20))  # it is a race
 @pytest.mark.parametrize(("fault", "error"), [("raises", "ValueError"), ("holds", "FileNotFoundError")])
 def test_the_rank_that_broke_the_job_is_named(shell, fault, error, repeat):
     assert shell.run("launch", "-n", 3, JOB, fault) == 1
