@@ -18,7 +18,8 @@ import pytest
 import structlog
 import uvloop
 
-from supervisor import Pipeline, Stage, current
+from supervisor import Pipeline, Pool, Stage, current
+from supervisor._wire.page import create_page_file
 from tests import jobs
 from tests.processes import descendants, open_descriptors, run_script, start_script, wait_for_orphans
 from tests.running import collect, run, run_failing
@@ -209,6 +210,36 @@ async def test_children_import_nothing_heavy():
     (modules,) = await run(["list(__import__('sys').modules)"], Stage(eval))
     assert not {"asyncio", "structlog", "cloudpickle", "subprocess"} & set(modules)
     assert not {"inspect", "dataclasses"} & set(modules) or sys.version_info >= (3, 14)  # whose `traceback` needs them
+
+
+def test_a_host_that_does_not_use_structlog_does_not_pay_for_it(tmp_path):
+    script = """
+        import sys
+        from supervisor import Pool
+        with Pool(1) as pool:
+            pool.submit(print, "hello").result()
+        print("structlog" in sys.modules)
+    """
+    ended = run_script(tmp_path, script)
+    assert ended.stdout == "False\n"
+    assert ended.stderr.endswith(" [worker process 0] hello\n")
+
+
+async def test_each_worker_has_the_environment_of_its_own_start(monkeypatch):
+    monkeypatch.setenv("EARLY", "1")
+    async with Pool(1, recycle_after=2) as pool:
+        assert await pool.run(os.getenv, "EARLY") == "1"
+        monkeypatch.delenv("EARLY")
+        monkeypatch.setenv("LATE", "2")
+        assert await pool.run(os.getenv, "LATE") is None
+        assert [await pool.run(os.getenv, name) for name in ("EARLY", "LATE")] == [None, "2"]
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_a_status_page_is_claimed_up_front_only_where_touching_it_could_fail(monkeypatch, is_strict):
+    monkeypatch.setattr("supervisor._wire.linux.may_refuse_memory", lambda: is_strict)
+    with open(create_page_file(1)) as file:
+        assert (os.fstat(file.fileno()).st_blocks > 0) == is_strict
 
 
 async def test_output_comes_as_whole_labelled_lines(capfd):

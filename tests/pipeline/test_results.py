@@ -122,6 +122,14 @@ async def test_any_range_is_a_source():
         assert [await anext(endless) for _ in range(3)] == [0, 1, 2]
 
 
+async def test_an_iterator_over_ready_values_goes_on_from_where_it_stood():
+    async with Pipeline(Stage(jobs.same, workers=2)) as pipeline:
+        for values in (range(70_000), ["a", "b", None, 1] * 100, ("only",)):
+            rest = iter(values)
+            next(rest)
+            assert await collect(pipeline, rest) == list(values[1:])
+
+
 async def test_values_of_mixed_types_come_back_as_they_were():
     values = [1, True, 2**63, -(2**63), 2**200, "é", "\ud800", "", b"", 1.0, None, (1,), "x" * 10**6, b"y" * 10**6, 0]
     items = [value for value in values for _ in range(40)] + values * 20

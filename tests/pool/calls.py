@@ -25,6 +25,14 @@ class Unloadable:
         return int, ("not a number",)
 
 
+def same(value):
+    return value
+
+
+def adder(number):
+    return lambda other: number + other
+
+
 def throw(error):
     raise error
 

@@ -148,6 +148,20 @@ def test_one_that_is_never_left_ends_with_its_loop():
         pool.submit(int)
 
 
+async def test_values_come_back_as_they_went_whatever_their_size():
+    sizes = (0, 32_700, 32_768, 10**6)
+    values = [None, True, 2**200, 1.5, "\ud800", *(unit * size for unit in ("é", b"x", [0]) for size in sizes)]
+    async with Pool(1) as pool:
+        for value in values:
+            for result in (await pool.run(calls.same, value), await pool.run(calls.same, value=value)):
+                assert (type(result), result) == (type(value), value)
+
+
+async def test_a_result_that_plain_pickle_refuses_still_comes_back():
+    async with Pool(1) as pool:
+        assert (await pool.run(calls.adder, 2))(3) == 5
+
+
 async def test_large_arrays_go_both_ways_through_shared_memory():
     async with Pool(2) as pool:
         array = np.arange(500_000)
