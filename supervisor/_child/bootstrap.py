@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
-from supervisor._child import afresh, context, environment, function, preloading, script, signals, stacks, worker
+from supervisor._child import afresh, context, environment, forks, function, preloading, script, signals, stacks, worker
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
 from supervisor._child.imports import import_own
@@ -54,6 +54,7 @@ def anticipate(request: dict[str, Any]) -> None:
 
 def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     """Entered with signals blocked. Returns only after success, for the interpreter to exit as usual."""
+    forks.is_fork = False  # a preloader's worker is our own
     if os.getsid(0) != os.getpid():  # it is so already after `afresh.restart`
         os.setsid()
     linux.die_with_parent(signal.SIGKILL)
@@ -77,6 +78,7 @@ def main(request: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
         finally:
             stopper.disarm()
     except BaseException as error:
+        forks.end_if_fork(error)
         exit_quickly(control.report_end(error))
     if control.has_failed:
         exit_quickly(1)
@@ -142,14 +144,6 @@ def _become_python_child(request: dict[str, Any], control: Control, fds: dict[st
 
 def _set_up_interpreter(request: dict[str, Any]) -> None:
     sys.path[:], sys.argv[:] = request["path"], request["argv"]
-    os.register_at_fork(after_in_child=_disown)
+    forks.watch()
     if request["log_level"] != logging.root.level:
         logging.root.setLevel(request["log_level"])
-
-
-def _disown() -> None:
-    """A process that users' code forks is theirs: it must not answer signals in this child's name."""
-    stopper.disarm()
-    if signal.getsignal(signal.SIGTERM) == stopper.on_signal:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    faulthandler.disable()

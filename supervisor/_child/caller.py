@@ -1,11 +1,12 @@
 """A pool's worker. It has one call at a time, so it needs no journal, and no leave to send."""
 
 import pickle
-import select
 import time
 from collections.abc import Callable
+from select import POLLIN, poll
 from typing import Any
 
+from supervisor._child import forks
 from supervisor._child.calls import read_shared
 from supervisor._child.context import Process, this_lane
 from supervisor._child.link import Link
@@ -14,7 +15,7 @@ from supervisor._wire import definitions, items, protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.items import PackedChunk, PackedItem
 from supervisor._wire.page import JOB, LANE_BEATS, RECALLED
-from supervisor._wire.wrapper import capture
+from supervisor._wire.wrapper import capture, undisguised
 
 Invocation = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
@@ -29,10 +30,10 @@ def serve(process: Process, link: Link, setup: PackedChunk | None) -> None:
         caller = process.only_lane = _Caller(process, link)
         this_lane.set(caller)
         link.mailboxes.append(caller.hear)
-        process.control.send(protocol.READY, False)
+        process.control.say_ready()
         # Not a blocking read, which the kernel would wake in vain each time that the host takes an answer.
-        poller = select.poll()
-        poller.register(link.socket, select.POLLIN)
+        poller = poll()
+        poller.register(link.socket, POLLIN)
         while not link.dismissed:
             poller.poll()
             link.receive()
@@ -64,11 +65,13 @@ class _Caller:
         try:
             result = self._answer(call)
         except BaseException as error:
+            forks.end_if_fork(error)
             if stopper.is_stop(error):
                 raise
-            self._report(error)
+            self._report(undisguised(error))
         else:
             self._link.send((protocol.ANSWER, result))
+        self._link.send_releases()  # a failed call's, now that its traceback is gone
         self.item_index = None
         if stopper.delivered:
             raise Shutdown
@@ -80,6 +83,7 @@ class _Caller:
             result = _invoke(pickle.loads(call))
         else:
             result = _invoke(*items.decode(items.unpack(call, link.claim), link.arena))
+        forks.end_if_fork()
         if stopper.delivered:  # a call that swallows its Shutdown may return anything
             raise Shutdown
         try:

@@ -7,6 +7,7 @@ import traceback
 from contextlib import suppress
 from typing import Any, Protocol
 
+from supervisor._child import forks
 from supervisor._child.stopping import stopper
 from supervisor._wire import protocol
 from supervisor._wire.frames import frame
@@ -32,6 +33,10 @@ class Control:
     def send(self, *message: Any) -> None:
         with stopper, self._lock:
             self.line.sendall(frame(message))
+
+    def say_ready(self, *, is_generator: bool = False) -> None:
+        forks.end_if_fork()
+        self.send(protocol.READY, is_generator)
 
     def report(
         self,

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Coroutine, Mapping
 
+from supervisor._child import forks
 from supervisor._child.context import Process, current
 from supervisor._child.stopping import stopper
 from supervisor._child.witness import Witness
@@ -15,14 +16,16 @@ def run(process: Process, settings: bytes) -> None:
     witness = Witness(process)
     call, args = pickle.loads(settings)
     call = resolve(call)
-    control.send(protocol.READY, False)
+    control.say_ready()
     try:
         result = call(*args)
         if isinstance(result, Coroutine):
             result = stopper.run_async(result)
     except SystemExit as request:
+        forks.end_if_fork(request)
         witness.judge_exit(request)
         result = None
+    forks.end_if_fork()
     stopper.disarm()
     witness.note_end()
     try:

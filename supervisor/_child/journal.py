@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from supervisor._child import forks
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.chunk import INTS, PICKLES, RAW, TEXT
 from supervisor._wire import items, pickling
@@ -28,6 +29,7 @@ class Journal:
         # A call that swallows its Shutdown may return anything. With this view gone, `pour` cannot record that.
         self._table = area.table[:]
         stopper.on_delivery.append(self._table.release)
+        forks.on_fork += self._table.release, self._payload.close  # nor what a fork returns
         self._region = region
         self._encoder = encoder
         self._shared = shared
@@ -61,6 +63,7 @@ class Journal:
 
     def end_call(self) -> None:
         """Note the end of a generator."""
+        forks.end_if_fork()
         if stopper.delivered:
             raise Shutdown
         count = self._words[ENDS_COUNT]
@@ -108,6 +111,7 @@ class Journal:
 
     def put(self, result: Any, *, mixed: bool = False) -> bool:
         """Add one result if it fits. `mixed` says that results differ in type, so only pickles will do."""
+        forks.end_if_fork()
         if stopper.delivered:
             raise Shutdown
         words = self._words

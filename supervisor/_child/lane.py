@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from itertools import islice
 from typing import Any, NamedTuple
 
+from supervisor._child import forks
 from supervisor._child.context import Process, this_lane
 from supervisor._child.journal import NOTHING, Encoder, Journal
 from supervisor._child.link import Link
@@ -20,8 +21,7 @@ from supervisor._core.chunk import Chunk, source_index, split_chunks
 from supervisor._wire import items, protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.page import LANE_BEATS, THREAD
-from supervisor._wire.tracebacks import is_own
-from supervisor._wire.wrapper import capture
+from supervisor._wire.wrapper import capture, undisguised
 
 Mailbox = Callable[[], Awaitable[Message | None]]
 
@@ -104,9 +104,10 @@ class Lane:
         except Interrupted:
             pass
         except BaseException as error:
+            forks.end_if_fork(error)
             if stopper.is_stop(error):
                 raise
-            self._report(_undisguised(error), chunks)
+            self._report(undisguised(error), chunks)
             if stopper.delivered:
                 raise Shutdown from None
             return
@@ -165,12 +166,3 @@ class Lane:
 def _batches(arguments: Iterator[Any], size: int) -> Iterator[list[Any]]:
     while batch := list(islice(arguments, size)):
         yield batch
-
-
-def _undisguised(error: BaseException) -> BaseException:
-    """Python turns a StopIteration that passes through one of our coroutines into a RuntimeError."""
-    cause = error.__cause__
-    if type(error) is not RuntimeError or not isinstance(cause, StopIteration | StopAsyncIteration):
-        return error
-    outermost = cause.__traceback__
-    return cause if outermost and is_own(outermost.tb_frame.f_code.co_filename) else error

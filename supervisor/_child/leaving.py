@@ -26,6 +26,11 @@ def exit_quickly(status: int) -> NoReturn:
     os._exit(abs(status))
 
 
+def call_excepthook(error: BaseException) -> None:
+    with suppress(BaseException):
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
 def tidy_up() -> None:
     atexit._run_exitfuncs()
     flush_output()

@@ -53,6 +53,12 @@ class Link:
                 data = frame((protocol.RELEASE, self._take_released())) + data
             self.socket.sendall(data)
 
+    def send_releases(self) -> None:
+        """For when no other message is coming to take them along."""
+        if self._released:
+            with self._sending:
+                self.socket.sendall(frame((protocol.RELEASE, self._take_released())))
+
     def _take_released(self) -> list[int]:
         released = self._released[:]
         del self._released[: len(released)]  # any thread may be adding to them

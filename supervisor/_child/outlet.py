@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from itertools import islice
 from typing import Any
 
+from supervisor._child import forks
 from supervisor._child.journal import NOTHING, Call, Journal
 from supervisor._child.link import Link
 from supervisor._child.stopping import Shutdown, stopper
@@ -111,6 +112,7 @@ class Outlet:
         self.send(protocol.ENDED, last)
 
     def send(self, state: int, alone: PackedChunk | None = None) -> None:
+        forks.end_if_fork()
         first, chunk, done, ends = self._journal.contents()
         if chunk := alone or chunk:
             self._allowed_bytes -= _size(chunk)

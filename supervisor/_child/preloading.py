@@ -11,7 +11,6 @@ from supervisor._child.context import Process
 from supervisor._child.keeper import Keeper
 from supervisor._child.leaving import exit_quickly, flush_output
 from supervisor._child.stopping import stopper
-from supervisor._wire import protocol
 from supervisor._wire.named import resolve
 
 
@@ -28,7 +27,7 @@ def run(process: Process, settings: bytes, become_child: Callable[[dict[str, Any
     gc.freeze()
     own_pid = os.getpid()
     keeper = Keeper(process.fds.pop("lifeline"))
-    process.control.send(protocol.READY, False)
+    process.control.say_ready()
     birth = keeper.serve()
     if birth is None:
         exit_quickly(0)

@@ -5,13 +5,12 @@ import logging
 import os
 import signal
 import sys
-from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
-from typing import NoReturn
 
+from supervisor._child import forks
 from supervisor._child.context import Process
-from supervisor._child.leaving import exit_quickly
+from supervisor._child.leaving import call_excepthook
 from supervisor._child.stopping import stopper
 from supervisor._child.witness import Witness, stop_is_ours_to_handle
 from supervisor._wire import pickling, protocol
@@ -19,7 +18,7 @@ from supervisor._wire import pickling, protocol
 
 def run(process: Process, arguments: list[str]) -> None:
     """`arguments` are those of `python`: a script or "-m" and a module, and then its own."""
-    control, own_pid = process.control, os.getpid()
+    control = process.control
     witness = Witness(process)
     reported: list[BaseException] = []
 
@@ -31,21 +30,20 @@ def run(process: Process, arguments: list[str]) -> None:
     logging.root.setLevel(logging.WARNING)
     if logging.lastResort is not None:
         logging.lastResort.setLevel(logging.WARNING)
-    control.send(protocol.READY, False)
+    control.say_ready()
     try:
         _run_as_main(arguments)
     except BaseException as error:
-        if os.getpid() != own_pid:
-            _end_fork(error)
+        forks.end_if_fork(error)
         if not isinstance(error, SystemExit):
             stopper.disarm()
             if not stopper.is_stop(error):
                 control.report(error, after_stop=stopper.delivered)
                 reported.append(error)
-                _call_excepthook(error)  # error trackers live there
+                call_excepthook(error)  # error trackers live there
             raise
         witness.judge_exit(error)
-    if os.getpid() == own_pid:
+    if not forks.is_fork:
         stopper.disarm()
         witness.note_end()
         control.send(protocol.RETURNED, pickling.dumps(None))
@@ -83,19 +81,3 @@ def _run_as_main(arguments: list[str]) -> None:
 def _put_first_on_path(folder: str) -> None:
     if not os.environ.get("PYTHONSAFEPATH"):
         sys.path.insert(0, folder)
-
-
-def _end_fork(error: BaseException) -> NoReturn:
-    """A process that the script has forked is not the child, and must not report in its name."""
-    if not isinstance(error, SystemExit):
-        _call_excepthook(error)
-    elif error.code is None or isinstance(error.code, int):
-        exit_quickly((error.code or 0) % 256)
-    else:
-        print(error.code, file=sys.stderr)
-    exit_quickly(1)
-
-
-def _call_excepthook(error: BaseException) -> None:
-    with suppress(BaseException):
-        sys.excepthook(type(error), error, error.__traceback__)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from supervisor._child import callables
+from supervisor._child import callables, forks
 from supervisor._child.callables import run_blocking
 from supervisor._child.context import Process, this_lane
 from supervisor._child.dispatcher import SourceLane
@@ -13,7 +13,6 @@ from supervisor._child.lane import Lane, Mailbox, Work
 from supervisor._child.link import Link
 from supervisor._child.mailboxes import OnlyMailbox, serve_as_tasks, serve_in_threads
 from supervisor._child.stopping import stopper
-from supervisor._wire import protocol
 from supervisor._wire.assignment import Assignment
 from supervisor._wire.named import resolve
 
@@ -28,7 +27,7 @@ def work_through(link: Link, process: Process, pickled: bytes) -> None:
     call = resolve(assignment.call)
     if assignment.is_source:
         lane = SourceLane(process, link, assignment.encoder() if assignment.encoder else None)
-        process.control.send(protocol.READY, True)
+        process.control.say_ready(is_generator=True)
         run_blocking(lane.serve())
     elif assignment.is_pool:
         call(process, link, **assignment.kwargs)
@@ -48,12 +47,12 @@ async def _work(process: Process, link: Link, assignment: Assignment, call: Any,
             call = partial(call, **assignment.kwargs)
         encoder = _discard if assignment.discards_results else assignment.encoder() if assignment.encoder else None
         work = Work(call, is_async, is_generator, assignment.batch, assignment.copies_items, encoder)
-        process.control.send(protocol.READY, is_generator)
+        process.control.say_ready(is_generator=is_generator)
         await _serve(process, link, work, assignment.concurrency)
     finally:
         stopper.disarm()
         this_lane.set(None)
-        if hasattr(instance, "close"):
+        if hasattr(instance, "close") and not forks.is_fork:
             await _close(process, instance.close, in_event_loop=is_async)  # type: ignore[union-attr]
 
 
@@ -79,6 +78,7 @@ async def _close(process: Process, close: Callable[[], Awaitable[None] | None], 
         if isinstance(closing, Coroutine):
             await closing if in_event_loop else stopper.run_async(closing)
     except BaseException as error:
+        forks.end_if_fork(error)
         if error.__context__ is not None and not isinstance(error.__context__, Exception):
             BaseException.__setattr__(error, "__context__", None)  # only the stop that led here
         process.control.report(error)

@@ -102,13 +102,13 @@ def pack_alone(item: object, region: Region | None, dumps: pickling.Dumps = pick
 
 def pack_item(item: object, region: Region | None) -> PackedItem:
     """As `pack_alone`, for an item that no ledger will hold."""
-    try:
-        data = pickle_plainly(item) if pickling.plain_pickle_will_do() else None
-    except Exception:
-        data = None
-    if data is None:
-        return pack_alone(item, region)
-    return data if len(data) < LARGE else pack_alone(item, region, lambda *_: data)
+    if pickling.plain_pickle_will_do():
+        try:
+            if len(data := pickle_plainly(item)) < LARGE:
+                return data
+        except Exception:
+            pass
+    return pack_alone(item, region)
 
 
 def pack_together(items: Sequence[Any]) -> PackedChunk | None:
@@ -145,6 +145,17 @@ def decode(chunk: Chunk, arena: Arena | None, *, copy: bool = False) -> Iterable
         return map(bytes.decode, pieces)
     # Not `map`, which would take a StopIteration from the code that rebuilds an item for the end of the chunk.
     return (pickle.loads(piece) for piece in pieces)
+
+
+def decode_item(item: bytes | Chunk, arena: Arena | None) -> Any:
+    """Like `decode`, it raises no StopIteration, which a future would refuse."""
+    if not isinstance(item, bytes):
+        (value,) = decode(item, arena)
+        return value
+    try:
+        return pickle.loads(item)
+    except StopIteration as error:
+        raise RuntimeError("unpickling raised StopIteration") from error
 
 
 def decode_all(chunks: list[Chunk], arena: Arena | None, *, copy: bool = False) -> Iterable[Any]:

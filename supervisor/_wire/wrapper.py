@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from supervisor._wire import pickling
-from supervisor._wire.tracebacks import format_exception
+from supervisor._wire.tracebacks import format_exception, is_own
 
 Caught = tuple[str, str, str, bytes | None]  # type, message, traceback, pickle
 
@@ -40,6 +40,15 @@ def capture(error: BaseException, *, in_flight: bool = False) -> Caught:
     except Exception:
         text = f"{name}: {message}\n"
     return name, message, text, _pickle_chain(error) if _is_safe_to_raise(error) else None
+
+
+def undisguised(error: BaseException) -> BaseException:
+    """Python turns a StopIteration that passes through one of our coroutines or generators into a RuntimeError."""
+    cause = error.__cause__
+    if type(error) is not RuntimeError or not isinstance(cause, StopIteration | StopAsyncIteration):
+        return error
+    outermost = cause.__traceback__
+    return cause if outermost and is_own(outermost.tb_frame.f_code.co_filename) else error
 
 
 def note_for(caught: Caught, where: str) -> str:

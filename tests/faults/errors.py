@@ -62,3 +62,7 @@ class StopsIteration:
 class CannotBeLoaded:
     def __reduce__(self):
         return CannotBeLoaded, ("one too many",)
+
+
+def with_padding(item):
+    return two_arguments(item), bytes(1 << 20)

@@ -25,6 +25,14 @@ class Unloadable:
         return int, ("not a number",)
 
 
+class Exhausting:
+    def __init__(self, padding=0):
+        self.padding = bytes(padding)
+
+    def __reduce__(self):
+        return next, (iter(()),), {"padding": self.padding}
+
+
 def same(value):
     return value
 
@@ -35,6 +43,15 @@ def adder(number):
 
 def throw(error):
     raise error
+
+
+def reject(_):
+    raise ValueError("rejected")
+
+
+def arena_bytes():
+    arena = next(fd for fd in Path("/proc/self/fd").iterdir() if "supervisor arena" in os.path.realpath(fd))
+    return arena.stat().st_blocks * 512
 
 
 def who():

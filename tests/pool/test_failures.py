@@ -12,6 +12,7 @@ import pytest
 
 from supervisor import Pool, ProcessFailed
 from tests import jobs
+from tests.faults import errors
 from tests.pool import calls
 from tests.processes import descendants, run_script, titled, until
 
@@ -45,10 +46,30 @@ async def test_what_cannot_be_pickled_or_unpickled_fails_its_call():
             ((threading.Lock,), TypeError, "while pickling a result of type lock"),
             ((jobs.same, calls.Unloadable()), ValueError, "Caught ValueError in worker process 0"),
             ((calls.Unloadable,), ValueError, "while unpickling a result that was made in worker process 0"),
+            ((jobs.same, calls.Exhausting()), ProcessFailed, "Caught StopIteration in worker process 0"),
+            ((jobs.same, calls.Exhausting(1 << 20)), ProcessFailed, "Caught StopIteration in worker process 0"),
+            ((calls.Exhausting,), RuntimeError, "raised StopIteration"),
+            ((calls.Exhausting, 1 << 20), RuntimeError, "raised StopIteration"),
         ]:
             with pytest.raises(kind, match=note):
                 await asyncio.wrap_future(pool.submit(*call))
             assert await pool.run(abs, -1) == 1
+        with pytest.raises(RuntimeError, match="raised StopIteration"):
+            await pool.run(calls.Exhausting)
+
+
+async def test_a_large_result_may_hold_an_exception_that_plain_pickle_cannot_rebuild():
+    async with Pool(1) as pool:
+        error, _ = await pool.run(errors.with_padding, 7)
+    assert error.code == 7
+
+
+async def test_failed_calls_give_back_their_arguments_shared_memory():
+    async with Pool(1) as pool:
+        for _ in range(50):
+            with pytest.raises(ValueError, match="rejected"):
+                await pool.run(calls.reject, bytes(1 << 20))
+        assert await pool.run(calls.arena_bytes) < 10 << 20
 
 
 @pytest.mark.parametrize(

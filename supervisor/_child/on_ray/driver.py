@@ -30,7 +30,7 @@ def run(process: Process, settings: bytes) -> None:
     cluster: Cluster = pickle.loads(settings)
     actors = ray.remote(Worker).options(**cluster.actor_options, max_concurrency=_CALLS_AT_ONCE)
     _connect(cluster)
-    process.control.send(protocol.READY, False)
+    process.control.say_ready()
     with socket.socket(fileno=process.fds.pop("lifeline")) as lifeline:
         lifeline.setblocking(True)
         asyncio.run(_Driver(lifeline, cluster, actors).serve())

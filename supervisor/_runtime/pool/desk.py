@@ -1,6 +1,5 @@
 """A running pool: calls wait at the desk, a crew makes them, and each outcome goes to its own future."""
 
-import pickle
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -145,7 +144,7 @@ class Desk:
         if (call := self._conclude(number)) is None:
             return
         try:
-            (result,) = [pickle.loads(packed)] if isinstance(packed, bytes) else items.decode(packed, self._vault.arena)
+            result = items.decode_item(packed, self._vault.arena)
         except Exception as error:
             place = where(Failure(process=maker, kind="exception", message="", item_index=number, item=call.name))
             error.add_note(f"while unpickling a result that was made {place}")
