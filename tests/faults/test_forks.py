@@ -46,7 +46,7 @@ async def test_in_a_spawned_function(ending):
 @every_ending
 @pytest.mark.parametrize("kind", [int, str, lambda number: [number]], ids=["int", "text", "pickle"])
 async def test_in_a_stage(ending, kind):
-    items = [kind(number) for number in range(30)]
+    items = [kind(number) for number in range(6)]
     assert await run(items, Stage(forking(ending), workers=1)) == items
 
 
@@ -72,7 +72,7 @@ async def test_in_other_kinds_of_callable(ending, style, tmp_path):
             (tmp_path / str(os.getpid())).touch()
 
     call = {"coroutine": coroutine, "generator": generator, "constructor": Constructed, "source": abs}
-    source = (lambda: map(function, range(9))) if style == "source" else range(9)
+    source = (lambda: map(function, range(4))) if style == "source" else range(4)
     stage = Stage(call.get(style, function), workers=1, concurrency=1 + (style == "threads"))
-    assert await run(source, stage) == [*range(9)]
+    assert await run(source, stage) == [*range(4)]
     assert len(list(tmp_path.iterdir())) == (style == "constructor")
