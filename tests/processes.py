@@ -83,3 +83,9 @@ def run_script(folder, code, **options):
         finally:
             process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def arena_bytes():
+    """The memory that this process's one arena takes."""
+    (arena,) = (fd for fd in Path("/proc/self/fd").iterdir() if "supervisor arena" in os.path.realpath(fd))
+    return arena.stat().st_blocks * 512

@@ -55,8 +55,11 @@ class DropsItsLock(Locked):
 
 
 class StopsIteration:
+    def __init__(self, padding=0):
+        self.padding = bytes(padding)
+
     def __reduce__(self):
-        return next, (iter(()),)
+        return next, (iter(()),), vars(self)
 
 
 class CannotBeLoaded:

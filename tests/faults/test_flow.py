@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import resource
 import time
 
@@ -12,7 +11,7 @@ import pytest
 from supervisor import Pipeline, ProcessFailed, Stage, current
 from supervisor._wire import linux
 from tests import jobs
-from tests.processes import run_script, until
+from tests.processes import arena_bytes, run_script, until
 from tests.running import collect, run, run_failing
 
 
@@ -145,12 +144,6 @@ def mapping_of(address):
             if start <= address < end:
                 return line
     return ""
-
-
-def arena_bytes():
-    paths = (f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd"))
-    (arena,) = (path for path in paths if os.path.exists(path) and "supervisor arena" in os.readlink(path))
-    return os.stat(arena).st_blocks * 512
 
 
 async def test_slots_are_reused_and_given_back():

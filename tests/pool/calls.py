@@ -25,18 +25,6 @@ class Unloadable:
         return int, ("not a number",)
 
 
-class Exhausting:
-    def __init__(self, padding=0):
-        self.padding = bytes(padding)
-
-    def __reduce__(self):
-        return next, (iter(()),), {"padding": self.padding}
-
-
-def same(value):
-    return value
-
-
 def adder(number):
     return lambda other: number + other
 
@@ -47,11 +35,6 @@ def throw(error):
 
 def reject(_):
     raise ValueError("rejected")
-
-
-def arena_bytes():
-    arena = next(fd for fd in Path("/proc/self/fd").iterdir() if "supervisor arena" in os.path.realpath(fd))
-    return arena.stat().st_blocks * 512
 
 
 def who():

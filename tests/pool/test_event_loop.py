@@ -14,7 +14,7 @@ import uvloop
 from supervisor import Pool, ProcessFailed
 from tests import jobs
 from tests.pool import calls
-from tests.processes import descendants, until
+from tests.processes import arena_bytes, descendants, until
 
 
 async def occupy(pool, folder, function=calls.hold):
@@ -153,7 +153,7 @@ async def test_values_come_back_as_they_went_whatever_their_size():
     values = [None, True, 2**200, 1.5, "\ud800", *(unit * size for unit in ("é", b"x", [0]) for size in sizes)]
     async with Pool(1) as pool:
         for value in values:
-            for result in (await pool.run(calls.same, value), await pool.run(calls.same, value=value)):
+            for result in (await pool.run(jobs.same, value), await pool.run(jobs.same, item=value)):
                 assert (type(result), result) == (type(value), value)
 
 
@@ -196,16 +196,10 @@ async def test_an_argument_that_a_worker_keeps_is_not_overwritten():
 
 
 async def test_shared_memory_is_reused():
-    def arena_size():
-        (path,) = {
-            each.path for each in os.scandir("/proc/self/fd") if "supervisor arena" in os.path.realpath(each.path)
-        }
-        return os.stat(path).st_blocks * 512
-
     async with Pool(1, recycle_after=50) as pool:
         array = np.ones(1 << 20, np.uint8)
         for _ in range(100):
             await pool.run(np.negative, array)
             with pytest.raises(TypeError):
                 await pool.run(int, array)
-        assert arena_size() < 10 << 20
+        assert arena_bytes() < 10 << 20

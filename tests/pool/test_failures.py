@@ -14,7 +14,7 @@ from supervisor import Pool, ProcessFailed
 from tests import jobs
 from tests.faults import errors
 from tests.pool import calls
-from tests.processes import descendants, run_script, titled, until
+from tests.processes import arena_bytes, descendants, run_script, titled, until
 
 
 async def test_an_exception_comes_back_as_itself_and_the_worker_lives_on(capfd):
@@ -46,16 +46,16 @@ async def test_what_cannot_be_pickled_or_unpickled_fails_its_call():
             ((threading.Lock,), TypeError, "while pickling a result of type lock"),
             ((jobs.same, calls.Unloadable()), ValueError, "Caught ValueError in worker process 0"),
             ((calls.Unloadable,), ValueError, "while unpickling a result that was made in worker process 0"),
-            ((jobs.same, calls.Exhausting()), ProcessFailed, "Caught StopIteration in worker process 0"),
-            ((jobs.same, calls.Exhausting(1 << 20)), ProcessFailed, "Caught StopIteration in worker process 0"),
-            ((calls.Exhausting,), RuntimeError, "raised StopIteration"),
-            ((calls.Exhausting, 1 << 20), RuntimeError, "raised StopIteration"),
+            ((jobs.same, errors.StopsIteration()), ProcessFailed, "Caught StopIteration in worker process 0"),
+            ((jobs.same, errors.StopsIteration(1 << 20)), ProcessFailed, "Caught StopIteration in worker process 0"),
+            ((errors.StopsIteration,), RuntimeError, "raised StopIteration"),
+            ((errors.StopsIteration, 1 << 20), RuntimeError, "raised StopIteration"),
         ]:
             with pytest.raises(kind, match=note):
                 await asyncio.wrap_future(pool.submit(*call))
             assert await pool.run(abs, -1) == 1
         with pytest.raises(RuntimeError, match="raised StopIteration"):
-            await pool.run(calls.Exhausting)
+            await pool.run(errors.StopsIteration)
 
 
 async def test_a_large_result_may_hold_an_exception_that_plain_pickle_cannot_rebuild():
@@ -69,7 +69,7 @@ async def test_failed_calls_give_back_their_arguments_shared_memory():
         for _ in range(50):
             with pytest.raises(ValueError, match="rejected"):
                 await pool.run(calls.reject, bytes(1 << 20))
-        assert await pool.run(calls.arena_bytes) < 10 << 20
+        assert arena_bytes() < 10 << 20
 
 
 @pytest.mark.parametrize(
