@@ -149,13 +149,13 @@ class LoaderWorkers:
         self._arena_owner.collect()
         if ledger.reruns.bundles:  # taken back from a worker that died before it began
             ledger.dispatch(time.monotonic())
-        for worker in list(ledger.lanes.with_idle_lane) if self._waiting else ():
+        for worker in list(ledger.lanes.with_idle_lane) if self._waiting and not ledger.reruns.bundles else ():
             request = next((each for each in list(self._waiting) if each.worker in (None, worker.index)), None)
             if request is not None:
                 self._waiting.remove(request)
                 number = self._last_number = self._last_number + 1
                 self._running[number], request.chunk.origins = request, range(number, number + 1)
-                ledger.start_bundle(worker.idle[-1], [request.chunk])
+                ledger.start_bundle(worker.idle[-1], [request.chunk], request.worker)
         self._worker_set.timeouts.watch_calls()
 
     def on_verdict(self, worker_set: WorkerSet, verdict: Verdict, call: Bundle | None, evidence: Evidence) -> None:

@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
 from supervisor import ProcessFailed
@@ -171,3 +172,20 @@ def test_a_persistent_copy_that_had_ended_before_a_resume_keeps_its_state_for_th
         assert [next(batches) for _ in range(6)] == [0, 100, 1, 101, 2, 3]
         loader.load_state_dict(loader.state_dict())
         assert (list(loader), list(loader)) == ([], [1000, 1100, 1001, 1101, 1002, 1003])
+
+
+class Uneven(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        worker = torch.utils.data.get_worker_info().id
+        return ((worker, number, os.getpid()) for number in range([100, 3][worker]))
+
+
+def test_a_call_that_a_dead_worker_had_not_begun_goes_to_no_other_copy_of_the_dataset():
+    with DataLoader(Uneven(), batch_size=None, num_workers=2, prefetch_factor=1) as loader:
+        batches = iter(loader)
+        *_, pid = next(each for each in batches if each[:2] == [0, 10])
+        (victim := psutil.Process(pid)).suspend()
+        wait_until(lambda: victim.status() == psutil.STATUS_STOPPED)
+        threading.Timer(0.3, victim.kill).start()  # by then it has been sent a call
+        with pytest.raises(RuntimeError, match=r"has died|SIGKILL"):
+            list(batches)

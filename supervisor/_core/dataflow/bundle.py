@@ -30,6 +30,7 @@ class Bundle:
         "id",
         "items",
         "origins",
+        "pin",
         "position",
         "received",
         "received_before_call",
@@ -48,6 +49,7 @@ class Bundle:
         self.calls = len(origins)
         self.id = 0  # new each time that it is sent
         self.attempt = 0
+        self.pin: int | None = None  # the index of the only worker that may have it
         self.alone = 0  # for suspects in a crash: how many may run together, with nothing beside them
         self.halves: Halves | None = None  # if it is part of a list that has raised
         self.done = 0
@@ -78,7 +80,7 @@ class Bundle:
         """Keep the first `calls` calls, and return the others as a new bundle."""
         self.items, items = split_chunks(self.items, calls * self.batch)
         rest = Bundle(self.position + calls, items, self.batch, self.origins[calls:])
-        rest.alone, rest.halves = self.alone, self.halves
+        rest.alone, rest.halves, rest.pin = self.alone, self.halves, self.pin
         if calls == 0:
             rest.attempt = self.attempt
         if calls == self.done:

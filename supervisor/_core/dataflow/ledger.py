@@ -144,7 +144,7 @@ class Ledger:
         while self.reruns.bundles:
             bundle = self.reruns.bundles[0]
             lane = self._take_lane(
-                bundle.position, now, fresh=False, alone=bool(bundle.alone), idle=self.policy.unbatch
+                bundle.position, now, fresh=False, alone=bool(bundle.alone), idle=self.policy.unbatch, pin=bundle.pin
             )
             if lane is None:
                 return  # nothing may overtake it
@@ -156,8 +156,9 @@ class Ledger:
                 return
             self.start_bundle(lane, self._take_items(lane, ready, now))
 
-    def start_bundle(self, lane: Lane, items: list[Chunk]) -> None:
+    def start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
         bundle = Bundle(self._position, items, self.policy.items_per_call)
+        bundle.pin = pin
         if bundle.batch > 1:
             self.batches.note(bundle)
             self.done -= not any(chunk.payload for chunk in items) and self.policy.shards is not None  # it is no row
@@ -175,10 +176,10 @@ class Ledger:
         return now >= self._pacer.next_call_at
 
     def _take_lane(
-        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False
+        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False, pin: int | None = None
     ) -> Lane | None:
         lane, rate = (
-            self.lanes.find(position, fresh=fresh, alone=alone, index=self._turn(position)),
+            self.lanes.find(position, fresh=fresh, alone=alone, index=self._turn(position) if pin is None else pin),
             self.policy.max_rate,
         )
         if lane is None or (lane.bundles and (idle or rate)):  # behind another call, it might start at any time
