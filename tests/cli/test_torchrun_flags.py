@@ -67,7 +67,7 @@ def test_pet_variables_stand_in_for_flags_unless_the_line_is_ours(shell):
 
 def test_max_restarts_is_a_total(shell):
     assert shell.run("launch", "--max-restarts", 2, "--no-python", "false") == 1
-    assert shell.log.count("false started") == 3
+    assert shell.log.count("false failed: ") == 3
     assert "is given up after 2 restarts: " in shell.log
 
 
