@@ -80,11 +80,11 @@ class SinkFormat(NamedTuple):
     commits_only_whole: bool = False  # a file of it cannot be cut back, or appended to
 
 
-def _open_call(source: Source, bookmark: Bookmark | None, _: str) -> Opened:
+def _open_call(source: Source, bookmark: Bookmark | None, database: str) -> Opened:
     assert source.call is not None
     if bookmark is None:
         return partial(resuming.call_once, source.call, source.kwargs)
-    return partial(resuming.call_from, source.call, source.kwargs, bookmark.items)
+    return partial(resuming.call_from, source.call, source.kwargs, bookmark, database)
 
 
 def _open_files(source: Source, bookmark: Bookmark | None, database: str) -> Opened:

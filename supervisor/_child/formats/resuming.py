@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from supervisor._child.awaiting import awaited, is_pending
+from supervisor._child.formats.reading import Bookmark
 from supervisor._core.callables import has_ack
 from supervisor._core.text import counted
 from supervisor._wire.named import BadName, Named
@@ -27,9 +28,10 @@ class Counted:
         return self._count
 
 
-def call_from(named: Named, kwargs: Mapping[str, Any], position: int) -> Any:
+def call_from(named: Named, kwargs: Mapping[str, Any], bookmark: Bookmark, database: str) -> Any:
     import inspect
 
+    position = bookmark.items
     call = named.load()
     with suppress(ValueError):  # much that is written in C has no signature
         kwargs = {**kwargs, "start": position} if "start" in inspect.signature(call).parameters else kwargs
@@ -39,7 +41,7 @@ def call_from(named: Named, kwargs: Mapping[str, Any], position: int) -> Any:
 
 def call_once(named: Named, kwargs: Mapping[str, Any]) -> Any:
     """Without `resume`. Only what a function returns shows whether that has `ack`."""
-    source = call_from(named, kwargs, 0) if named.offered else named(**kwargs)
+    source = call_from(named, kwargs, Bookmark(), "") if named.offered else named(**kwargs)
     return _await_and_check(named, source) if is_pending(source) else named.check_source(source)
 
 

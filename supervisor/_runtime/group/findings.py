@@ -27,6 +27,7 @@ class Findings:
         self.skipped: dict[Failure, None] = {}  # less those that a daemon has moved to its state
         self.skipped_count = 0
         self.on_skip: Callable[[Failure], None] = lambda _: None
+        self.on_failure: Callable[[Failure], None] = lambda _: None  # that ends the run
         self.on_restart: Callable[[Failure], None] = lambda _: None  # of one entry, so the run goes on
         self.evidence: list[Evidence] = []
         self.sightings: list[Sighting] = []
@@ -73,6 +74,10 @@ class Findings:
         is_news = self._is_news(evidence)
         self.evidence.append(evidence)
         log_failure("error" if is_news else "debug", failure)
+        if not evidence.after_stop:
+            self.on_failure(failure)
+        if self._final is not None:  # such as the last commit's, which comes after the last process
+            self.conclude(stopped=False)
 
     def _is_news(self, evidence: Evidence) -> bool:
         if any(evidence.failure.message == each.failure.message for each in self.evidence):
