@@ -48,6 +48,9 @@ def init(file: str, state_dir: str | None) -> None:
 @log_format_option
 @click.option("--trace", metavar="PATH", help="Write a timeline of the workers here at the end, for Perfetto.")
 @click.option("--fresh", is_flag=True, help="Forget what `resume` has committed, and start over.")
+@click.option(
+    "--accept-changes", is_flag=True, help="Resume though the stages have changed, and keep what is committed as it is."
+)
 @click.option("--only-skipped", is_flag=True, help="Redo only the items that were skipped, and append their results.")
 @click.option(
     "--preview", type=click.IntRange(1), metavar="N", help="Print the first N items' results, and change nothing."

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._core.refusal import BadRequest, CannotDo
+from supervisor._core.report import Failure
 from supervisor._core.text import counted
 from supervisor._daemon.admin.alerts import Alert
 from supervisor._daemon.admin.control_socket import Answer, Commands, ControlServer
@@ -30,8 +31,9 @@ class Daemon:
         self._stops = stops
         self._context = RunContext(config, flags, display, stops)
         self._phase = self._context.phase
-        self._on_failure = Alert("failure", lambda: self._run.config)
-        self._on_skip = Alert("skip", lambda: self._run.config)
+        self._on_failure = Alert("failure", lambda: self._run.config, self._context.store)
+        self._on_skip = Alert("skip", lambda: self._run.config, self._context.store)
+        self._context.before_commit = self._on_skip.save
         self._run = self._make_run(config)
         self._one_at_a_time = asyncio.Lock()
         stops.on_request = lambda: self._phase.enter("stopping")
@@ -39,6 +41,8 @@ class Daemon:
     async def serve(self) -> Ending:
         async with AsyncExitStack() as servers:
             servers.push_async_callback(self._send_last_alerts)
+            self._on_failure.send_what_is_owed()
+            self._on_skip.send_what_is_owed()
             await self._serve_metrics(servers)
             await self._serve_store(servers)
             if control := self._listen():
@@ -83,15 +87,19 @@ class Daemon:
             may_restart = self._run.pause is not None and not self._stops.requested.is_set()
             return ending
         finally:
-            if (cause := self._stops.group.report.root_cause) is not None:
-                self._on_failure.note(cause, is_final=not may_restart)
+            self._on_failure.note_end(self._stops.group.report.root_cause, is_final=not may_restart)
+
+    def _alert_of_restart(self, failure: Failure) -> None:
+        self._on_failure.note(failure)
+        self._on_failure.save()
 
     async def _send_last_alerts(self) -> None:
         await asyncio.gather(*(each.close(self._stops.kill_requested) for each in (self._on_failure, self._on_skip)))
 
     def _make_run(self, config: Config) -> ProcessRun:
         self._stops.group.findings.on_skip = self._on_skip.note
-        self._stops.group.findings.on_restart = self._on_failure.note
+        self._stops.group.findings.on_restart = self._alert_of_restart
+        self._stops.group.findings.on_failure = self._on_failure.foresee
         kind = ProcessRun if config.source is None else PipelineRun
         if self._context.flags.only_skipped:
             from supervisor._daemon.redo_run import RedoRun

@@ -53,6 +53,7 @@ class Peers:
         self._exchange: Exchange | None = None
         self._met = asyncio.Event()
         self._stopping = asyncio.Event()
+        self._has_outcome = asyncio.Event()  # its last commit comes after its last process, and may fail
         self._was_asked = False
         self._known_at_alarm = 0
         self._has_complained = False
@@ -67,6 +68,7 @@ class Peers:
     async def conclude(self) -> Report:
         """The report that every node shows. The group's own becomes the same, but with this node's failures whole."""
         findings = self._group.findings
+        self._has_outcome.set()
         if not (await asyncio.wait([self._task], timeout=_SILENT_WAIT_SECONDS))[0]:
             log("info", "this node's processes have ended; waiting for the other nodes")
         if (agreed := await self._task) is None or self._exchange is None:
@@ -165,10 +167,10 @@ class Peers:
 
     async def _tell_others(self, exchange: Exchange) -> NoReturn:
         group, stop_requested = self._group, self._stops.requested
-        await first_of(self._stopping.wait(), stop_requested.wait(), group.closed.wait())
+        await first_of(self._stopping.wait(), stop_requested.wait(), self._has_outcome.wait())
         if stop_requested.is_set() or group.report.outcome != "completed":
             await self._raise_alarm(exchange)
-        await group.closed.wait()
+        await self._has_outcome.wait()
         if not stop_requested.is_set():
             await exchange.file(self._account(exchange))
             await stop_requested.wait()  # which would stop those that still run, and rule out a restart

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.backlog import Supply
 from supervisor._core.dataflow.chunk import INTS
+from supervisor._core.failure.wording import some
 from supervisor._core.refusal import CannotDo
 from supervisor._core.report import Report
 from supervisor._core.text import counted
@@ -20,17 +22,25 @@ from supervisor._daemon.admin.stalls import Stalls
 from supervisor._daemon.plan import plan, source_of, stage_names
 from supervisor._daemon.process_run import Ending, ProcessRun
 from supervisor._daemon.resume import start_point
+from supervisor._daemon.resume.changes import settings_of
 from supervisor._daemon.resume.checkpointer import Checkpointer
+from supervisor._daemon.resume.destination import Destination
+from supervisor._daemon.resume.start_point import Start
 from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.pipeline.engine import Engine
+from supervisor._runtime.pipeline.layout import Layout
 from supervisor._runtime.pipeline.limit import LimitFinder
 from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
 from supervisor._state.report_file import save_report
+from supervisor._wire import protocol
+from supervisor._wire.frames import Message
+from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
 from supervisor._wire.shipping import ship
+from supervisor._wire.waiting import first_of
 
 _PULSE_SECONDS = 1.0
 _EMPTYING_SECONDS = 60.0  # for which a redo may hold the source before it has begun
@@ -42,7 +52,9 @@ class PipelineRun(ProcessRun):
         super().__init__(config, context)
         self.engine: Engine | None = None
         self._checkpointer: Checkpointer | None = None
-        self._output = start_point.output_of(config)
+        self._destination = Destination(config, context.folder)
+        self._code: dict[str, int] = {}  # the checksums of the user's modules, as they were first seen
+        self._checksums: ChecksumReader | None = None
         self._stalls: Stalls | None = None
         self._limit: LimitFinder | None = None
         self._reader_left = False
@@ -71,6 +83,8 @@ class PipelineRun(ProcessRun):
         super().move_to(config)
         assert self._checkpointer is not None
         self._checkpointer.tell_of_folder(config.folder)
+        self._code = {}
+        self._note_settings()
 
     async def redo(self, ids: Sequence[int]) -> dict[str, Any]:
         from supervisor._daemon.resume.redo import Redo, choose
@@ -100,8 +114,8 @@ class PipelineRun(ProcessRun):
 
     async def _supervise(self) -> None:
         try:
-            start = await self._find_start()
-            await self._run_pipeline(start)
+            await self._destination.take()
+            await self._run_pipeline(await self._find_start())
         except UnusableState as error:
             self.fail(BadName(str(error)))  # as with a mistake in the file, to start again would not help
         except (OSError, StateError) as error:
@@ -115,6 +129,26 @@ class PipelineRun(ProcessRun):
                 await self._within_patience(self._checkpointer.close())
             if (trace := self._context.trace) and (path := self._context.flags.trace_path):
                 await self._within_patience(self._save_trace(trace, path))
+            if self._checksums is not None:
+                self._checksums.close()
+            await self._end_output()
+
+    async def _end_output(self) -> None:
+        async def give_up() -> None:
+            await self._stops.kill_requested.wait()
+            raise StateError("the run was killed while its results were being put in place")
+
+        try:
+            if self._group.report.outcome == "completed" and self._checkpointer is not None:
+                # With no deadline, as the whole output may have yet to reach the disk.
+                await first_of(self._note_completion(self._checkpointer), give_up())
+        except StateError as error:
+            self.fail(error)
+        await self._within_patience(self._destination.release())
+
+    async def _note_completion(self, checkpointer: Checkpointer) -> None:
+        await self._destination.complete(checkpointer.sink_size)
+        await self._context.store.ask(lambda store: store.finish_job(checkpointer.position or 0, self._code))
 
     async def _save_trace(self, trace: Trace, path: Path) -> None:
         try:
@@ -122,18 +156,24 @@ class PipelineRun(ProcessRun):
         except OSError as error:
             self.fail(OSError(f"cannot write the trace to {path}: {error.strerror}"))
 
-    async def _find_start(self) -> Checkpoint | None:
-        """None to start over."""
-        if not self.config.must_remember:
-            return None
-        await self._unless_stopped(self._registered)
-        await self._unless_stopped(self._context.store.ask(lambda store: store.finish_moves()))
-        if self._context.flags.fresh or not self.config.resume:
-            return None
-        await self._keep_to_plain_text()
-        config, output = self.config, self._output
-        found = self._context.store.ask(lambda store: start_point.find_checkpoint(store, config, output))
-        return await self._unless_stopped(found)
+    async def _find_start(self) -> Start:
+        config, context = self.config, self._context
+        assert config.source is not None
+        start: Start | None = Start(is_daemon=config.source.watch)
+        if config.must_remember:
+            await self._unless_stopped(self._registered)
+            await self._unless_stopped(context.store.ask(lambda store: store.finish_moves()))
+        if config.resume and context.flags.fresh:
+            job = await self._unless_stopped(context.store.ask(lambda store: store.job()))
+            start = Start(is_daemon=config.source.watch or bool(job and job.acknowledges))
+        elif config.resume:
+            await self._keep_to_plain_text()
+            find = partial(start_point.find_start, config=self.config, claim=self._destination.claim)
+            start = await self._unless_stopped(
+                context.store.ask(partial(find, accepts_changes=context.flags.accept_changes))
+            )
+        await self._destination.choose(start or Start(), is_fresh=context.flags.fresh)
+        return start or Start()
 
     async def _keep_to_plain_text(self) -> None:
         asked = self.config
@@ -142,55 +182,102 @@ class PipelineRun(ProcessRun):
         )
         if config is not None and config is not asked and isinstance(config.sink, FileSink):
             log("warning", f"{config.sink.path} was begun as plain text, and stays so; --fresh would compress it")
-            self.config, self._output = config, start_point.output_of(config)
+            self.config = self._destination.config = config
 
-    async def _run_pipeline(self, start: Checkpoint | None) -> None:
-        group = self._group
+    async def _run_pipeline(self, start: Start) -> None:
+        group, context, destination = self._group, self._context, self._destination
         if group.is_stopping:
             return
         ours, theirs = socket.socketpair()
         with theirs:
-            keep = start.sink_size if start else 0 if self.config.resume else None
-            layout = plan(self.config, keep_output=keep, notes=theirs.fileno(), preview=self._context.flags.preview)
-            engine = self.engine = Engine(group, layout, drain=self.config.options.drain, trace=self._context.trace)
-            checkpointer = self._checkpointer = Checkpointer(engine, self.config, self._context.store, ours, self.fail)
-            engine.worker_sets[-1].on_news = lambda _, news: setattr(self, "_escaped", news[1])
+            layout = self._plan(start.checkpoint, theirs.fileno())
+            engine = self.engine = Engine(group, layout, drain=self.config.options.drain, trace=context.trace)
+            checkpointer = self._checkpointer = Checkpointer(
+                engine, self.config, destination.output, context.store, ours, self._checksums, self.fail
+            )
+            checkpointer.before_commit = context.before_commit
+            for worker_set in engine.worker_sets[1:]:
+                worker_set.on_news = self._hear_of_worker
             self._stalls = Stalls(engine, lambda: self.config)
             await self._start_processes()
-            await engine.start()
+            await engine.start(destination.prepare)
             if group.is_stopping:
                 return
+            self._code = start.code | self._code
             engine.on_activity = self._on_activity
             self._stops.finish = lambda: self._finish(engine)
             limit = self._limit = LimitFinder(engine.worker_sets[1:])
             try:
-                with self._context.display.show_progress(engine, self.config):
+                with context.display.show_progress(engine, self.config):
                     await self._work(engine, checkpointer, start)
             finally:
                 limit.stop()
                 self._stops.finish = self.task_set.stop_work  # The pipeline's own processes have only to close.
 
-    async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Checkpoint | None) -> None:
-        config, context = self.config, self._context
-        if start is None:
-            # Only now that the code has imported and the sink's file is replaced is the old progress given up.
-            start = start_point.beginning_of(config, self._output) if config.resume else None
-            is_fresh = context.flags.fresh
-            forgotten = context.store.ask(lambda store: store.start_over(start, is_asked_for=is_fresh))
-            forgotten.add_done_callback(_tell_of_forgotten)
-            context.flags = context.flags._replace(fresh=False)
-            if config.must_remember:
-                await self._unless_stopped(forgotten)
+    def _plan(self, checkpoint: Checkpoint | None, notes: int) -> Layout:
+        config, output, fds = self.config, self._destination.output, {"notes": notes}
+        assert config.source is not None
+        if config.resume and config.source.call is not None:
+            self._checksums = ChecksumReader(checkpoint.position if checkpoint else 0)
+            fds["checksums"] = self._checksums.fd
+        return plan(
+            config,
+            keep_output=checkpoint.sink_size if checkpoint else 0 if config.resume else None,
+            other_output=output.path if output and self._destination.is_replacing else None,
+            source_fds=fds,
+            preview=self._context.flags.preview,
+        )
+
+    async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Start) -> None:
+        config, context, checkpoint = self.config, self._context, start.checkpoint
+        if checkpoint is None:
+            checkpoint = await self._start_over()
+        else:
+            self._note_settings()
+        context.flags = context.flags._replace(fresh=False)
         if self._group.stop_is_expected:
             self._group.leave_incomplete()
             return
-        self._announce(f", after {counted(start.position, 'item')} done before" if start and start.position else "")
-        bookmark = start and Bookmark(start.position, start.source_lines, start.source_checksum)
-        source = ship(source_of(config, bookmark, context.store.path))
-        engine.begin(source, start.position if start else 0, has_checkpoints=config.resume)
+        position = checkpoint.position if checkpoint else 0
+        self._announce(f", after {counted(position, 'item')} done before" if position else "")
+        bookmark = checkpoint and Bookmark(position, checkpoint.source_lines, checkpoint.source_checksum)
+        engine.begin(ship(source_of(config, bookmark, context.store.path)), position, has_checkpoints=config.resume)
         if not self._group.is_stopping:
-            checkpointer.follow(start)
+            checkpointer.follow(checkpoint)
         await self._take_receipts(engine, checkpointer)
+        has_ended = not (self._group.is_stopping or self._group.stop_is_expected or engine.acknowledgements)
+        if start.edited and has_ended and engine.flow.source.next_source_index == position:
+            raise UnusableState(
+                f"resume: the job has finished and has nothing new to do, but its code has changed since: "
+                f"{some(start.edited)}. To do it all again, give --fresh; to keep the results, give --accept-changes"
+            )
+
+    async def _start_over(self) -> Checkpoint | None:
+        """Only now that the code has imported and the sink has its file is the old progress given up."""
+        config, is_fresh, is_replacing = self.config, self._context.flags.fresh, self._destination.is_replacing
+        first = start_point.beginning_of(config, self._destination.output) if config.resume else None
+        forgotten = self._context.store.ask(
+            lambda store: store.start_over(first, settings_of(config), is_replacing=is_replacing, is_asked_for=is_fresh)
+        )
+        forgotten.add_done_callback(_tell_of_forgotten)
+        if config.must_remember:
+            await self._unless_stopped(forgotten)
+        return first
+
+    def _note_settings(self) -> None:
+        def check(noted: "asyncio.Future[None]") -> None:
+            if isinstance(error := noted.exception(), Exception):
+                self.fail(error)
+
+        settings, is_replacing = settings_of(self.config), self._destination.is_replacing
+        noted = self._context.store.ask(lambda store: store.go_on_with(settings, is_replacing=is_replacing))
+        noted.add_done_callback(check)
+
+    def _hear_of_worker(self, _: object, news: Message) -> None:
+        if news[0] == protocol.CODE:
+            self._code = news[1] | self._code
+        else:
+            self._escaped = news[1]
 
     async def _take_receipts(self, engine: Engine, checkpointer: Checkpointer) -> None:
         while receipts := await engine.take():
@@ -203,6 +290,8 @@ class PipelineRun(ProcessRun):
         # In a shell pipeline, be as quiet as its other members.
         level = "debug" if self.config.writes_stdout else "info"
         count = counted(len(self._group.report.processes), "process", "processes")
+        if (output := self._destination.output) and self._destination.is_replacing:
+            remark += f"; until it completes, its results are in {_as_the_user_would_type(output.path)}"
         log(level, f"{self.config.name} started: {count}{remark}")
         self._context.phase.enter("running")
 
@@ -242,14 +331,19 @@ class PipelineRun(ProcessRun):
     def _log_outcome(self, report: Report) -> None:
         config, where, skipped = self.config, "", self._group.findings.skipped_count
         may_lack_some = any(each.stage == "sink" for each in report.failures)  # of those that it had taken
-        if isinstance(config.sink, FileSink) and not config.writes_stdout and self.results and not may_lack_some:
-            where = f" in {_as_the_user_would_type(config.folder / config.sink.path)}"
+        sink, partial_output = config.sink, self._destination.output if self._destination.is_replacing else None
+        named = _as_the_user_would_type(config.folder / sink.path) if isinstance(sink, FileSink) else None
+        if named and not (config.writes_stdout or may_lack_some or partial_output) and self.results:
+            where = f" in {named}"
         level = "debug" if self._reader_left else "info"
         abandoned = self._checkpointer.abandoned if self._checkpointer and report.outcome == "stopped" else 0
         tally = self._tally(skipped, where) + f", {counted(abandoned, 'item')} abandoned" * bool(abandoned)
         stages = self.engine.meter.read() if self.engine else {}
         tally += "".join(f", {each.dropped:,} dropped by {name}" for name, each in stages.items() if each.dropped)
         tally += f", {counted(self._escaped, 'cell')} escaped for spreadsheets" * bool(self._escaped)
+        if partial_output and partial_output.path.parent.exists():
+            elsewhere = _as_the_user_would_type(partial_output.path)
+            tally += f"; {named} is as it was, and the partial results are in {elsewhere}"
         if self._limit and self.results and report.outcome != "failed" and (advice := self._limit.advice()):
             log(level, advice)
         self._log_last_line(report, f": {tally}", level, results=self.results, skipped=skipped, abandoned=abandoned)

@@ -1,6 +1,6 @@
 """From a valid file to what the engine runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,16 +23,23 @@ _FRAME_SECONDS = 0.25  # for which rows that are to be compressed wait for compa
 
 
 def plan(
-    config: Config, *, keep_output: int | None = None, notes: int | None = None, preview: int | None = None
+    config: Config,
+    *,
+    keep_output: int | None = None,
+    other_output: Path | None = None,
+    source_fds: Mapping[str, int] | None = None,
+    preview: int | None = None,
 ) -> Layout:
     """The processes. `keep_output` is how much of the sink's file stays, if there are commits."""
-    fds = ({"stdin": 0} if config.reads_stdin else {}) | ({} if notes is None else {"notes": notes})
+    fds = {**({"stdin": 0} if config.reads_stdin else {}), **(source_fds or {})}
     assert config.source is not None
     ends = Ends(
         source_check=config.source.call, source_fds=fds, max_pending=config.source.max_pending, keeps_failed_items=True
     )
+    ends = replace(ends, tells_code=config.resume)
     if isinstance(config.sink, FileSink):
-        ends = _with_file_sink(ends, _knowing_the_source(config.sink, config.source), keep_output)
+        sink = config.sink if other_output is None else replace(config.sink, path=str(other_output))
+        ends = _with_file_sink(ends, _knowing_the_source(sink, config.source), keep_output)
         ends = replace(ends, most_items=preview, encoder=jsonl_writer.load_lenient_encoder) if preview else ends
     else:
         ends = replace(ends, sink=config.sink)

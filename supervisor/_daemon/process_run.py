@@ -42,7 +42,7 @@ _SERVICES_LAST = "stopping, the services last"
 
 class Ending(NamedTuple):
     report: Report
-    has_failed: bool  # also by what came too late for the report
+    has_failed: bool  # and was not to start again
     reader_left: bool = False  # that of the sink's pipe
 
 
@@ -50,7 +50,6 @@ class ProcessRun:
     def __init__(self, config: Config, context: RunContext) -> None:
         self.config = config
         self.has_ended = False
-        self._has_failed_late = False
         self._context = context
         self._began = time.monotonic()
         self._stops = context.stops
@@ -81,9 +80,8 @@ class ProcessRun:
         return self._own_pause() if self._peers is None else self._peers.pause
 
     def fail(self, error: Exception) -> None:
-        if self._group.closed.is_set():  # too late for the report
+        if self._group.report.outcome == "failed":  # its report stands, and may be that of several nodes
             log("error", str(error))
-            self._has_failed_late = True
         else:
             self._group.fail_by_itself(error)
 
@@ -103,13 +101,25 @@ class ProcessRun:
         await self._supervise()
         shared = None if self._peers is None else await self._peers.conclude()
         self.has_ended = True
-        await self._within_patience(self._record(self._group.report))
-        report, report_path = self._group.report, self._context.flags.report_path
-        raise_if_mistake(report.root_cause)
-        is_saved = report_path is None or await self._save(report, report_path)
-        self._context.display.show_report(shared or report, self._group.findings.skipped_count)
+        report = await self._write_outcome()
+        shown = shared if shared is not None and shared.outcome == report.outcome else report
+        self._context.display.show_report(shown, self._group.findings.skipped_count)
         self._log_outcome(report)
-        return Ending(report, report.outcome == "failed" or self._has_failed_late or not is_saved)
+        return Ending(report, report.outcome == "failed")
+
+    async def _write_outcome(self) -> Report:
+        """A run has one outcome, and a failure to write it down becomes that."""
+        group = self._group
+        await self._within_patience(self._record(group.report))
+        raise_if_mistake((recorded := group.report).root_cause)
+        if path := self._context.flags.report_path:
+            await self._save(recorded, path)
+        if group.report.outcome != recorded.outcome:
+            await self._within_patience(self._record(group.report))
+        if group.report.root_cause is not None:
+            self._context.phase.last_cause = gist_of_cause(group.report)
+        self._context.phase.remark(group.report.outcome or "")
+        return group.report
 
     async def _meet_peers(self) -> None:
         if self.config.cluster is not None:
@@ -125,9 +135,6 @@ class ProcessRun:
 
     async def _record(self, report: Report) -> None:
         context, counts, culprit = self._context, self._counts(), self._culprit(report)
-        if report.root_cause is not None:
-            context.phase.last_cause = gist_of_cause(report)
-        context.phase.remark(report.outcome or "")
         errors = list(dict.fromkeys(map(gist, [*report.failures, *report.skipped])))[:MAX_ERRORS_IN_HISTORY]
         try:
             await self._registered
@@ -231,14 +238,13 @@ class ProcessRun:
             level, text = "error", f"{text}; {gist_of_cause(report)}"
         log(level, text, outcome=report.outcome, **fields, root_cause=cause and asdict(cause))
 
-    async def _save(self, report: Report, path: Path) -> bool:
+    async def _save(self, report: Report, path: Path) -> None:
         try:
             patience = _SAVE_SECONDS + self._group.findings.skipped_count / 1000
             await asyncio.wait_for(save_report(self._text_of(report), path), patience)
         except (OSError, StateError) as error:
-            log("error", f"cannot write the report to {path}: {getattr(error, 'strerror', error) or 'timed out'}")
-            return False
-        return True
+            reason = getattr(error, "strerror", error) or "timed out"
+            self.fail(OSError(f"cannot write the report to {path}: {reason}"))
 
     async def _text_of(self, report: Report) -> AsyncIterator[str]:
         """Of a long run's skips, most are only in the state."""

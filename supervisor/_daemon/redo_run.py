@@ -11,10 +11,11 @@ from supervisor._daemon.plan import stage_names
 from supervisor._daemon.resume import start_point
 from supervisor._daemon.resume.checkpointer import Checkpointer
 from supervisor._daemon.resume.redo import Redo, choose
+from supervisor._daemon.resume.start_point import Start
 from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.pipeline.engine import Engine
-from supervisor._state.records import Checkpoint, UnusableState
+from supervisor._state.records import UnusableState
 from supervisor._wire.shipping import ship
 
 
@@ -23,25 +24,31 @@ class RedoRun(PipelineRun):
         assert config.source is not None
         super().__init__(replace(config, source=replace(config.source, max_pending=None)), context)  # it is not read
 
-    async def _find_start(self) -> Checkpoint | None:
+    async def _find_start(self) -> Start:
         await self._unless_stopped(self._registered)
         await self._keep_to_plain_text()
-        store, output = self._context.store, self._output
+        store, claim = self._context.store, self._destination.claim
         await self._unless_stopped(store.ask(lambda store: store.finish_moves()))
-        end = await self._unless_stopped(store.ask(lambda store: start_point.find_end(store, output)))
+        end = await self._unless_stopped(store.ask(lambda store: start_point.find_end(store, self.config, claim)))
         skipped = await self._unless_stopped(store.ask(lambda store: store.kept.ids("skipped")))
         try:
             self._choice = choose(skipped or [], self._context.flags.only_ids, stage_names(self.config))
         except BadRequest as error:
             raise UnusableState(str(error)) from None
-        return end
+        self._destination.is_replacing = end is not None and end.is_replacing
+        return end or Start()
 
-    async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Checkpoint | None) -> None:
-        assert start is not None
+    async def _note_completion(self, checkpointer: Checkpointer) -> None:
+        """The job is no more finished than it was, but its user has now run the mended code."""
+        await self._context.store.ask(lambda store: store.set_code(self._code))
+
+    async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Start) -> None:
+        checkpoint = start.checkpoint
+        assert checkpoint is not None
         self._announce(f", to redo {counted(self._choice.size, 'skipped call')}")
-        engine.begin(ship(()), start.position)
+        engine.begin(ship(()), checkpoint.position)
         engine.flow.hold_source()
-        checkpointer.follow(start)
+        checkpointer.follow(checkpoint)
         redo = Redo(engine, checkpointer, self._context.store)
         redoing = asyncio.ensure_future(redo.carry_out(self._choice))
         await self._take_receipts(engine, checkpointer)
@@ -50,5 +57,5 @@ class RedoRun(PipelineRun):
             log("warning", remark)
         if not is_complete:
             self._group.leave_incomplete()
-        elif start.identity is None:
+        elif checkpoint.identity is None:
             await self._unless_stopped(self._context.store.ask(lambda store: store.forget_checkpoint()))

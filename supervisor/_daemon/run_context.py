@@ -1,6 +1,7 @@
 """What all of a daemon's runs share. Making it takes the state folder."""
 
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Protocol
@@ -41,6 +42,7 @@ class RunContext:
         self.restarts = 0
         self.trace = None if flags.trace_path is None else Trace()
         self.serves_store = False
+        self.before_commit: Callable[[], object] = lambda: None
         self._held = ExitStack()
         self.owns_folder = False
         needs_state = config.must_remember or flags.only_skipped

@@ -11,6 +11,7 @@ class RunFlags(NamedTuple):
     report_path: Path | None
     state_dir: str | None
     fresh: bool = False
+    accept_changes: bool = False
     only_skipped: bool = False
     has_file: bool = True  # without one, no other command could name the run, so it keeps only logs
     preview: int | None = None  # so many items, with no state at all

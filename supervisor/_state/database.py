@@ -86,6 +86,31 @@ _STEPS = (
     );
     CREATE INDEX kept_files_by_place ON kept_files (place);
     """,
+    """
+    CREATE TABLE job (
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        settings TEXT,                      -- JSON: by table and key, each call and a digest of each argument
+        is_replacing INTEGER NOT NULL,      -- the sink writes beside an earlier output
+        acknowledges INTEGER NOT NULL,
+        finished_at INTEGER,                -- the position at which a run last completed
+        code TEXT NOT NULL                  -- JSON: the CRC-32 of each of the user's modules in that run
+    );
+    INSERT INTO job VALUES (1, NULL, 0, 0, NULL, '{}');
+    CREATE TABLE landmarks (                -- of a call source, whose progress.source_lines counts items
+        count INTEGER PRIMARY KEY,
+        checksum INTEGER NOT NULL           -- of so many items
+    );
+    CREATE TABLE shards (                   -- committed
+        number INTEGER PRIMARY KEY,
+        size INTEGER NOT NULL,
+        checksum INTEGER NOT NULL           -- as progress.sink_checksum
+    );
+    CREATE TABLE owed_alerts (
+        event TEXT PRIMARY KEY,
+        count INTEGER NOT NULL,
+        failures TEXT NOT NULL              -- JSON, as in a report
+    ) WITHOUT ROWID;
+    """,
 )
 FORMAT_VERSION = len(_STEPS)
 
@@ -126,9 +151,8 @@ def create(path: Path) -> None:
         with closing(sqlite3.connect(draft)) as connection:
             connection.executescript(
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL;"
-                f"PRAGMA application_id = {_APPLICATION_ID};"
+                f"PRAGMA application_id = {_APPLICATION_ID}; {''.join(_STEPS)} PRAGMA user_version = {FORMAT_VERSION};"
             )
-            _upgrade(connection, 0)
         os.fsync(file.fileno())
     Path(f"{path}-journal").unlink(missing_ok=True)  # an earlier database's would be played back into this one
     draft.replace(path)

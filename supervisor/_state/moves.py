@@ -36,7 +36,7 @@ def make_moves(db: sqlite3.Connection) -> None:
             raise StateError(f"cannot move {move.origin} to {move.target}: {error.strerror or error}") from None
     for folder in {os.path.dirname(path) for move in made for path in move[:2]}:
         with suppress(OSError):  # not every file system can
-            _sync(folder)
+            sync(folder)
     if rows:
         with db:
             db.executemany(
@@ -74,12 +74,12 @@ def _make(move: Move) -> str | None:
 def _copy(origin: str, target: str) -> None:
     draft = os.path.join(os.path.dirname(target), ".moving")
     shutil.copy2(origin, draft)
-    _sync(draft)
+    sync(draft)
     os.rename(draft, target)
-    _sync(os.path.dirname(target))
+    sync(os.path.dirname(target))
 
 
-def _sync(path: str) -> None:
+def sync(path: str | os.PathLike[str]) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -13,6 +13,7 @@ DATABASE = "state.db"
 
 Fate = Literal["acknowledged", "rejected", "moved"]  # why a source will not give a skipped item again
 Skipped = Sequence[tuple[int, str | None, str | None]]  # ids, each with its stage and its fate
+Settings = dict[str, dict[str, str]]  # that decide what the results are
 
 
 class StateError(Exception):
@@ -50,6 +51,23 @@ class Checkpoint(NamedTuple):
     source_lines: int = 0
     source_checksum: int = 0
     sink_size: int = 0
+
+
+class Job(NamedTuple):
+    """What the committed results were made with, and where they are."""
+
+    settings: Settings | None  # None in state that a release without them has left
+    is_replacing: bool
+    acknowledges: bool
+    finished_at: int | None
+    code: dict[str, int]
+
+
+class Owed(NamedTuple):
+    """What an alert has yet to tell."""
+
+    total: int = 0
+    failures: Sequence[Failure] = ()  # the first of them
 
 
 class KeptItem(NamedTuple):
@@ -98,6 +116,8 @@ class Update(NamedTuple):
     redone: Sequence[int] = ()
     moves: Sequence[Move] = ()
     done_before: int = 0
+    landmarks: Sequence[tuple[int, int]] = ()  # counts of a call source's items, with their checksums
+    acknowledges: bool = False
 
 
 class RunRecord(NamedTuple):

@@ -6,9 +6,11 @@ import socket
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from supervisor._child.formats.writing import SHARD_SIZES, ShardNames
 from supervisor._core.failure.wording import gist_of_cause
 from supervisor._core.report import Failure, ProcessRecord, Report, Suspect
 from supervisor._core.text import printable
@@ -16,7 +18,18 @@ from supervisor._state import database, run_end
 from supervisor._state.database import Damaged
 from supervisor._state.kept_calls import KeptCalls, from_json
 from supervisor._state.moves import make_moves, note_moves
-from supervisor._state.records import Checkpoint, KeptCall, OtherOutput, Output, RunRecord, Update, check_known
+from supervisor._state.records import (
+    Checkpoint,
+    Job,
+    KeptCall,
+    OtherOutput,
+    Output,
+    Owed,
+    RunRecord,
+    Settings,
+    Update,
+    check_known,
+)
 from supervisor._state.run_end import RunEnd
 
 MAX_RUNS = 1000
@@ -116,6 +129,42 @@ class Store:
             self.kept.remove(ids, self._run)
         return len(set(ids))
 
+    # Alerts
+
+    def owed(self, event: str) -> Owed:
+        for count, failures in self._db.execute("SELECT count, failures FROM owed_alerts WHERE event = ?", [event]):
+            return Owed(count, [from_json(Failure, each) for each in json.loads(failures)])
+        return Owed()
+
+    def set_owed(self, event: str, owed: Owed) -> None:
+        with self._db as db:
+            failures = json.dumps(list(map(asdict, owed.failures)))
+            db.execute("REPLACE INTO owed_alerts VALUES (?, ?, ?)", [event, owed.total, failures])
+
+    # The job
+
+    def job(self) -> Job:
+        row = self._db.execute(f"SELECT {', '.join(Job._fields)} FROM job").fetchone()
+        if row is None:
+            raise Damaged(self.path, "its job is missing")
+        settings, is_replacing, acknowledges, finished_at, code = row
+        return Job(settings and json.loads(settings), is_replacing, acknowledges, finished_at, json.loads(code))
+
+    def go_on_with(self, settings: Settings, *, is_replacing: bool) -> None:
+        with self._db:
+            self._set_job(settings, is_replacing)
+
+    def finish_job(self, position: int, code: dict[str, int]) -> None:
+        with self._db as db:
+            db.execute("UPDATE job SET is_replacing = 0, finished_at = ?, code = ?", [position, json.dumps(code)])
+
+    def set_code(self, code: dict[str, int]) -> None:
+        with self._db as db:
+            db.execute("UPDATE job SET code = ?", [json.dumps(code)])
+
+    def _set_job(self, settings: Settings, is_replacing: bool) -> None:
+        self._db.execute("UPDATE job SET settings = ?, is_replacing = ?", [json.dumps(settings), is_replacing])
+
     # Checkpoint
 
     def checkpoint(self, output: Output | None) -> Checkpoint | None:
@@ -133,11 +182,28 @@ class Store:
     def identity(self) -> str | None:
         return next((each for (each,) in self._db.execute("SELECT identity FROM progress")), None)
 
-    def start_over(self, checkpoint: Checkpoint | None, *, is_asked_for: bool = False) -> int:
+    def sink_size(self) -> int:
+        return next((each for (each,) in self._db.execute("SELECT sink_size FROM progress")), 0)
+
+    def shards_not_as_written(self, output: Output | None) -> tuple[list[int], list[int]]:
+        """Of those that are committed, the numbers of the changed ones, and of those that are gone."""
+        changed: list[int] = []
+        gone: list[int] = []
+        if output is not None and output.is_sharded:
+            for number, *written in self._db.execute("SELECT * FROM shards").fetchall():
+                if (found := _seal_shard(output, number)) != tuple(written):
+                    (gone if found is None else changed).append(number)
+        return changed, gone
+
+    def start_over(
+        self, checkpoint: Checkpoint | None, settings: Settings, *, is_replacing: bool, is_asked_for: bool
+    ) -> int:
         """Returns how many skips are forgotten. Unless it `is_asked_for`, those stay that would not come again."""
         with self._db as db:
-            for table in ("progress", "files", "signed_files"):
+            for table in ("progress", "files", "signed_files", "landmarks", "shards"):
                 db.execute(f"DELETE FROM {table}")
+            db.execute("UPDATE job SET acknowledges = 0, finished_at = NULL, code = '{}'")
+            self._set_job(settings, is_replacing)
             is_unmoved = "fate = 'moved' AND id NOT IN (SELECT call FROM kept_files WHERE has_moved)"
             change = f"DELETE FROM kept_calls WHERE verdict = 'skipped' AND (? OR fate IS NULL OR {is_unmoved})"
             forgotten = db.execute(change, [is_asked_for]).rowcount
@@ -153,9 +219,10 @@ class Store:
         with self._db as db:
             db.execute("DELETE FROM progress")
 
-    def go_back_to(self, position: int) -> None:
+    def go_back_to(self, position: int, forgotten_shards: Sequence[int] = ()) -> None:
         """What was skipped from here on is about to be tried again."""
         with self._db as db:
+            db.executemany("DELETE FROM shards WHERE number = ?", ([each] for each in forgotten_shards))
             db.execute(
                 "DELETE FROM kept_calls WHERE verdict = 'skipped' AND position >= ? AND NOT is_earlier", [position]
             )
@@ -166,10 +233,16 @@ class Store:
             if (sealed := _seal(*output.locate(checkpoint.sink_size))) is None:
                 raise _not_as_written(*output.locate(checkpoint.sink_size))
             sink_checksum = sealed
+        shards = self._new_shards(checkpoint, output) if checkpoint and output and output.is_sharded else []
         with self._db as db:
             self._count(update)
+            if update.acknowledges:
+                db.execute("UPDATE job SET acknowledges = 1 WHERE NOT acknowledges")
             if checkpoint is not None:
                 self._set_checkpoint(checkpoint, sink_checksum)
+                db.execute("DELETE FROM landmarks WHERE count > ?", [checkpoint.source_lines])
+            db.executemany("REPLACE INTO landmarks VALUES (?, ?)", update.landmarks)
+            db.executemany("REPLACE INTO shards VALUES (?, ?, ?)", shards)
             for path, signature in update.files:
                 db.execute("DELETE FROM files WHERE path = ?", [name := os.fsencode(path)])
                 if signature is None:
@@ -181,6 +254,10 @@ class Store:
             note_moves(db, moves := [*update.moves, *self.kept.remove_redone(update.redone, self._run)])
         if moves:
             self.finish_moves()
+
+    def _new_shards(self, checkpoint: Checkpoint, output: Output) -> list[tuple[int, int, int]]:
+        numbers = range(self.sink_size() // SHARD_SIZES, checkpoint.sink_size // SHARD_SIZES)
+        return [(number, *sealed) for number in numbers if (sealed := _seal_shard(output, number))]
 
     def _set_checkpoint(self, checkpoint: Checkpoint, sink_checksum: int) -> None:
         row = (*checkpoint, sink_checksum)
@@ -221,6 +298,16 @@ def _seal(output: Path, size: int) -> int | None:
     except FileNotFoundError:
         return None
     return zlib.crc32(tail) if len(tail) == wanted else None
+
+
+def _seal_shard(output: Output, number: int) -> tuple[int, int] | None:
+    """Its size and the sum of its end, whether or not it has its name yet."""
+    names = ShardNames(str(output.path))
+    for path in map(Path, (names.draft(number), names.final(number))):
+        with suppress(FileNotFoundError):
+            size = path.stat().st_size
+            return size, _seal(path, size) or 0
+    return None
 
 
 def _not_as_written(output: Path, size: int) -> OtherOutput:

@@ -32,6 +32,7 @@ STOPPING = 15  # the main thread's stack
 TOTAL = 16  # how many items the source has, or how many cells a sink has escaped
 BEAT = 17  # a heartbeat, where there is no shared memory to note it in
 BLOCKED = 18  # the main thread is in C, and the stop has not reached it
+CODE = 53  # the checksums of the user's modules that it has imported, by path
 LEAVING = 19  # its code is ending of its own accord
 
 # Data socket, to a worker. Its end is a request to stop.
@@ -77,6 +78,7 @@ class Assignment(NamedTuple):
     copies_items: bool = False
     encoder: Callable[[], Callable[[Any], bytes]] | None = None  # gives what to use in place of pickle
     discards_results: bool = False
+    tells_code: bool = False
     retry_on: Any = None  # exception classes, or None for all
     max_pending: int | None = None  # for a source, in place of its own
     most_items: int | None = None  # for a source that is only tried

@@ -162,3 +162,25 @@ def test_a_report_is_read_shown_and_written_again_with_all_that_it_had(daemon):
     shown = daemon.command("report").stdout
     for part in ("Caught ConnectionResetError in train 1", "Suspect: train 0", "(item 1): ValueError: not a number"):
         assert part in shown
+
+
+def test_a_run_of_format_3_that_was_replacing_shards_and_owed_an_alert(daemon):
+    def write(tag="a"):
+        stages = 'call = "jobs:fail_at_3", on_error = "skip"', "fail_at_6"
+        top = 'resume = true\nalerts.on_failure = ["sh", "-c", "cat >> alerts"]'
+        tagged = f'call = "jobs:tagged", kwargs = {{ tag = "{tag}" }}'
+        daemon.resumable("ten", *stages, tagged, sink='jsonl = "{n}.jsonl", shard_rows = 2', top=top)
+
+    restore(daemon, "format_3.sql")
+    (partial := daemon.folder / ".{n}.jsonl.partial").mkdir()
+    for name, numbers in {"00000.jsonl": (0, 1), "00001.jsonl": (2, 4), "00002.jsonl": (5,)}.items():
+        (partial / name).write_text("".join(f'[{number},"a"]\n' for number in numbers))
+    (daemon.folder / "00000.jsonl").write_text('"old"\n')
+    daemon.fix()
+    write(tag="b")
+    assert (daemon.run(), "kwargs.tag of stage 3 has changed" in daemon.log) == (2, True)
+    assert daemon.lines_of("alerts")[0]["summary"] == "KeyError: 'item 6'"
+    write()
+    assert daemon.run() == 0
+    numbers = [row[0] for shard in range(5) for row in daemon.lines_of(f"{shard:05}.jsonl")]
+    assert numbers == [0, 1, 2, 4, 5, 6, 7, 8, 9]

@@ -6,11 +6,13 @@ import re
 import select
 import stat
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any, Protocol
 
 from supervisor._child.formats.compression import Codec
+from supervisor._core.limits import MIB
 from supervisor._wire import items
 
 CLOSED_PIPE = -1
@@ -29,21 +31,32 @@ class File:
         self.size = 0
         self.name = "standard output" if isinstance(target, int) else target
         self._compress = codec.compress if codec else bytes
+        self._written: _Written | None = None
         if isinstance(target, int):
             self._descriptor = target
         else:
             os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-            self._descriptor = os.open(target, os.O_WRONLY | os.O_CREAT, 0o666)
+            self._descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
                 _wait_to_be_alone(self._descriptor, target)
+                if os.fstat(self._descriptor).st_size < keep:
+                    raise _changed(target)
                 os.ftruncate(self._descriptor, keep)
-                self.size = os.lseek(self._descriptor, 0, os.SEEK_END)
+                self.size, self._written = keep, _Written(target, self._descriptor, keep)
         self.is_terminal = os.isatty(self._descriptor)
 
     def write(self, data: bytes) -> None:
         """Compressed, it is a frame of its own, so the file can be cut back to any write."""
-        unwritten = memoryview(self._compress(data))
-        self.size += len(unwritten)
+        frame = self._compress(data)
+        if self._written is not None:
+            self._written.check()
+        self._write_all(frame)
+        self.size += len(frame)
+        if self._written is not None:
+            self._written.add(frame)
+
+    def _write_all(self, frame: bytes) -> None:
+        unwritten = memoryview(frame)
         while unwritten:
             try:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
@@ -55,6 +68,8 @@ class File:
     def close(self, *, syncs: bool = False) -> None:
         if not self.size:
             self.write(b"")  # an archive of nothing is not nothing
+        if self._written is not None and not self._written.has_failed:
+            self._written.check(is_last=True)
         if syncs:
             os.fdatasync(self._descriptor)
         os.close(self._descriptor)
@@ -64,6 +79,54 @@ class File:
         poller = select.poll()
         poller.register(self._descriptor, select.POLLOUT)
         poller.poll()
+
+
+class _Written:
+    """What a run has written to a file, to notice another program that cuts, replaces or overwrites it."""
+
+    def __init__(self, name: str, descriptor: int, start: int) -> None:
+        self.has_failed = False  # or a write has, so that the file's size is not known
+        self._name, self._path, self._descriptor = name, os.path.realpath(name), descriptor
+        self._start = self._size = start
+        self._checksum = 0
+        self._status = os.fstat(descriptor)
+        self._is_suspect = False
+        self._read_again_at = 0
+
+    def check(self, *, is_last: bool = False) -> None:
+        """Follow with `add`."""
+        self.has_failed = True
+        try:
+            now = os.stat(self._path)
+        except FileNotFoundError:
+            raise _changed(self._name, "removed") from None
+        if not os.path.samestat(now, self._status) or now.st_size != self._size:
+            raise _changed(self._name)
+        # A network file system changes the time by itself, so it is read again only as often as its size doubles.
+        self._is_suspect |= now.st_mtime_ns != self._status.st_mtime_ns
+        if self._is_suspect and (is_last or self._size >= self._read_again_at):
+            if self._checksum_on_disk() != self._checksum:
+                raise _changed(self._name)
+            self._is_suspect, self._read_again_at = False, 2 * self._size
+
+    def add(self, data: bytes) -> None:
+        self._size, self._checksum = self._size + len(data), zlib.crc32(data, self._checksum)
+        self._status = os.fstat(self._descriptor)
+        if self._status.st_size != self._size:
+            raise _changed(self._name)
+        self.has_failed = False
+
+    def _checksum_on_disk(self) -> int:
+        checksum = 0
+        with open(self._path, "rb") as file:
+            file.seek(self._start)
+            while data := file.read(MIB):
+                checksum = zlib.crc32(data, checksum)
+        return checksum
+
+
+def _changed(name: str, how: str = "changed") -> OSError:
+    return OSError(f"{name} has been {how} by another program while the run was writing it")
 
 
 class Format(Protocol):
@@ -133,6 +196,7 @@ class ShardedSink:
             is_committed,
         )
         self._number, size = divmod(keep, SHARD_SIZES)
+        self._sizes: dict[int, int] = {}  # of those that it has closed
         self._file = File(self._names.draft(self._number), size, codec) if size else None
         for number in self._names.find(drafts=True):
             if number < self._number:
@@ -152,10 +216,18 @@ class ShardedSink:
             return self._number * SHARD_SIZES + (file.size or 1)  # a format may keep rows back
         self._format.end(file)
         file.close(syncs=self._is_committed)
+        self._sizes[self._number] = file.size
         if not self._is_committed:
             self._names.finish(self._number)
         self._number, self._file = self._number + 1, None
         return self._number * SHARD_SIZES
+
+    def close(self) -> None:
+        """A whole shard may have been taken away, but not changed."""
+        for number, size in self._sizes.items():
+            with suppress(FileNotFoundError):
+                if os.stat(name := self._names.final(number)).st_size != size:
+                    raise _changed(name)
 
 
 def _wait_to_be_alone(descriptor: int, path: str) -> None:

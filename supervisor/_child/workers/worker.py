@@ -16,6 +16,7 @@ from supervisor._child.workers.source_lane import SourceLane
 from supervisor._child.workers.stepping import one_step_at_a_time
 from supervisor._core import callables
 from supervisor._core.callables import run_blocking
+from supervisor._wire import protocol
 from supervisor._wire.named import resolve
 from supervisor._wire.protocol import Assignment
 
@@ -63,13 +64,22 @@ async def _work(process: Process, link: Link, assignment: Assignment, call: Any,
         work = work._replace(unbatch=assignment.unbatch, describes_items=not assignment.serves_requests)
         if assignment.retry_on is not None:
             work = work._replace(retry_on=tuple(map(resolve, assignment.retry_on)))
+        _tell_code(process, assignment)
         process.control.say_ready(is_generator=is_generator)
         await _serve(process, link, work, assignment.concurrency)
+        _tell_code(process, assignment)  # its calls may have imported more
     finally:
         stopper.disarm()
         this_lane.set(None)
         if not forks.is_fork:
             await _close(process, close, in_event_loop=is_async)
+
+
+def _tell_code(process: Process, assignment: Assignment) -> None:
+    if assignment.tells_code and not forks.is_fork:
+        from supervisor._child.own_code import checksums_of_own_code
+
+        process.control.send(protocol.CODE, checksums_of_own_code(assignment.call))
 
 
 async def _serve(process: Process, link: Link, work: Work, concurrency: int) -> None:

@@ -15,8 +15,7 @@ from supervisor._core.dataflow.chunk import INTS, Chunk
 from supervisor._core.dataflow.frontier import done_before, frontier, unfinished_count
 from supervisor._core.dataflow.ledger import Verdict
 from supervisor._core.report import Failure
-from supervisor._daemon.resume import start_point
-from supervisor._daemon.resume.positions import FileNote, Positions
+from supervisor._daemon.resume.positions import FileNote, Positions, with_checksums
 from supervisor._daemon.resume.skips import Skips
 from supervisor._daemon.resume.spool_folders import SpoolFolders
 from supervisor._runtime.loop.channel import Channel
@@ -24,9 +23,10 @@ from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.workers.worker_set import WorkerSet
 from supervisor._state.async_store import AsyncStore
-from supervisor._state.records import Checkpoint, StateError, Update
+from supervisor._state.records import Checkpoint, Output, StateError, Update
 from supervisor._wire import notes
 from supervisor._wire.frames import Message
+from supervisor._wire.item_checksums import ChecksumReader
 
 if TYPE_CHECKING:
     from supervisor._state.store import Store
@@ -41,15 +41,24 @@ class Checkpointer:
     """It also sees to what follows a commit: files are moved, and a source that has `ack` is told."""
 
     def __init__(
-        self, engine: Engine, config: Config, store: AsyncStore, source_notes: socket.socket, on_error: OnError
+        self,
+        engine: Engine,
+        config: Config,
+        output: Output | None,
+        store: AsyncStore,
+        source_notes: socket.socket,
+        checksums: ChecksumReader | None,
+        on_error: OnError,
     ) -> None:
         assert config.source is not None
         self.sink_size = 0
         self.done_before = 0  # with `resume`, the position
         self.abandoned = 0  # items that were in flight at the end
+        self.before_commit: Callable[[], object] = lambda: None
         self._engine = engine
         self._store = store
-        self._output = start_point.output_of(config)
+        self._output = output
+        self._checksums = checksums
         self._source_listens = config.source.watch
         self._on_error = on_error
         self._positions = Positions()
@@ -60,7 +69,7 @@ class Checkpointer:
         self._is_following = False
         self._is_abandoned = self._has_failed_to_write = False
         self._checkpoint: Checkpoint | None = None  # the latest clean cut
-        self._saved: tuple[int, int] | None = None  # its position and size, when it was last written
+        self._saved = Checkpoint()
         self._saving: asyncio.Future[bool | None] | None = None
         self._saved_at = time.monotonic()
         engine.on_failed_call = self._keep
@@ -74,7 +83,7 @@ class Checkpointer:
         """From now on, save as the pass goes. With `checkpoint`, where it began, that includes checkpoints."""
         self._is_following, self._checkpoint = True, checkpoint
         if checkpoint is not None:
-            self.sink_size, self._saved = checkpoint.sink_size, (checkpoint.position, checkpoint.sink_size)
+            self.sink_size, self._saved = checkpoint.sink_size, checkpoint
         self._finished_shards = self.sink_size // SHARD_SIZES
         if self._folders is not None:
             self._engine.flow.note_members()
@@ -122,15 +131,16 @@ class Checkpointer:
 
     def save(self, redone: Sequence[int] = ()) -> "asyncio.Future[bool | None]":
         self._notes.drain()
-        engine, checkpoint, done = self._engine, None, self.done_before
-        if (latest := self._checkpoint) is not None and self._saved != (latest.position, latest.sink_size):
-            self._saved, checkpoint = (latest.position, latest.sink_size), self._positions.locate(latest)
+        self.before_commit()
+        engine, done = self._engine, self.done_before
+        checkpoint, landmarks = self._next_checkpoint()
         taken = self._positions.take_files(done)
         moves = self._folders.plan_moves(taken) if self._folders else {}
         files = [(each.path, None if each in moves else each.signature) for each in taken if self._checkpoint]
         skipped, self.skips.unsaved, self._saved_at = self.skips.unsaved, [], time.monotonic()
         counts = (engine.flow.ledgers[-1].done, engine.group.findings.skipped_count)
-        update = Update(*counts, checkpoint, files, skipped, redone, list(moves.values()), done)
+        update = Update(*counts, checkpoint, files, skipped, redone, list(moves.values()), done, landmarks)
+        update = update._replace(acknowledges=engine.acknowledgements is not None)
         engine.flow.forget_members(done)
         self._saving = self._store.ask(lambda store: self._write(store, update))
         self._saving.add_done_callback(partial(self._on_saved, update, list(moves)))
@@ -171,6 +181,16 @@ class Checkpointer:
     @property
     def _is_saving(self) -> bool:
         return self._saving is not None and not self._saving.done()
+
+    def _next_checkpoint(self) -> tuple[Checkpoint | None, list[tuple[int, int]]]:
+        latest, saved, landmarks = self._checkpoint, self._saved, list[tuple[int, int]]()
+        if latest is None or (latest.position, latest.sink_size) == (saved.position, saved.sink_size):
+            return None, landmarks
+        if self._checksums is None:
+            self._saved = self._positions.locate(latest)
+        else:
+            self._saved, landmarks = with_checksums(latest, saved, self._checksums)
+        return self._saved, landmarks
 
     def _catch_up(self) -> None:
         results = self._engine.flow.results

@@ -1,4 +1,4 @@
-"""From a position to what it means in the source: so many lines of a file, or these paths."""
+"""From a position to what it means in the source: so many lines of a file, these paths, or these items."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from supervisor._state.records import Checkpoint
 from supervisor._wire import notes
 from supervisor._wire.frames import Message
+from supervisor._wire.item_checksums import ChecksumReader, landmarks
 from supervisor._wire.notes import Signature
 
 
@@ -91,3 +92,17 @@ class Positions:
         count = items[checkpoint.position - block.first_index - 1]
         checksum = notes.checksum(notes.text_of(lines[:count]), block.checksum_before)
         return checkpoint._replace(source_lines=block.lines_before + count, source_checksum=checksum)
+
+
+def with_checksums(
+    checkpoint: Checkpoint, last: Checkpoint, checksums: ChecksumReader
+) -> tuple[Checkpoint, list[tuple[int, int]]]:
+    """For a call source: the checkpoint that follows the `last`, and the landmarks between them."""
+    position = checkpoint.position
+    if position == last.position:
+        return checkpoint._replace(source_lines=last.source_lines, source_checksum=last.source_checksum), []
+    if (checksum := checksums.of_first(position)) is None:
+        return checkpoint._replace(source_lines=0, source_checksum=0), []
+    passed = [(count, checksums.of_first(count) or 0) for count in landmarks(last.position, position)]
+    checksums.forget_before(position)
+    return checkpoint._replace(source_lines=position, source_checksum=checksum), passed

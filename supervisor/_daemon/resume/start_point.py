@@ -1,19 +1,29 @@
-"""Where a run starts, by the state. This blocks, so it is done in the state's thread."""
+"""Where a run starts and where it writes, by the state. This blocks, so it is done in the state's thread."""
 
-import hashlib
-import json
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from supervisor._child.formats.writing import SHARD_SIZES, ShardNames
 from supervisor._config.config import Config
 from supervisor._config.formats import SINKS, FileSink
-from supervisor._state.records import Checkpoint, OtherOutput, Output, UnusableState, Update
+from supervisor._core.failure.wording import some
+from supervisor._daemon.resume.changes import changed_settings, code_as_it_is, digest, settings_of
+from supervisor._state.output import Claim
+from supervisor._state.records import Checkpoint, Job, OtherOutput, Output, UnusableState, Update
 
 if TYPE_CHECKING:
     from supervisor._state.store import Store
+
+
+class Start(NamedTuple):
+    checkpoint: Checkpoint | None = None  # None to start over
+    is_replacing: bool = False  # what it has committed is in the partial output
+    is_daemon: bool = False  # its source watches or acknowledges
+    code: dict[str, int] = {}  # noqa: RUF012  # what the job has run before, as it is now
+    edited: tuple[str, ...] = ()  # of that, since the job finished
 
 
 def output_of(config: Config) -> Output | None:
@@ -46,14 +56,59 @@ def beginning_of(config: Config, output: Output | None) -> Checkpoint:
     assert config.source is not None
     source = config.source.format
     if config.source.call is not None:
-        # Too short to give away a secret in kwargs, and long enough to notice a change.
-        call = json.dumps([config.source.call.reference, config.source.kwargs], sort_keys=True, default=str)
-        source = f"call {hashlib.sha256(call.encode()).hexdigest()[:8]}"
+        source = f"call {digest([config.source.call.reference, config.source.kwargs])}"
     return Checkpoint(identity=f"{source} to {'call' if output is None else output.kind}")
 
 
-def find_checkpoint(store: "Store", config: Config, output: Output | None) -> Checkpoint | None:
-    """None if there has been none."""
+def find_start(store: "Store", config: Config, claim: Claim | None, *, accepts_changes: bool) -> Start:
+    """For a run that resumes."""
+    assert config.source is not None
+    job = store.job()
+    is_replacing, is_daemon = _is_replacing(store, job, claim), config.source.watch or job.acknowledges
+    output = claim.partial if claim and is_replacing else output_of(config)
+    if (stored := _find_checkpoint(store, config, output)) is None:
+        return Start(is_daemon=is_daemon)
+    changed, gone = store.shards_not_as_written(output)
+    changes = list(_changes_in_shards(output, changed, [] if is_daemon else gone))
+    if stored.position and job.settings is not None and not is_daemon:
+        changes += changed_settings(job.settings, settings_of(config))
+    if changes and not accepts_changes:
+        raise UnusableState(
+            f"resume: {'; '.join(changes)}. To go on and keep what is committed as it is, give --accept-changes; "
+            "to start over, give --fresh"
+        )
+    store.go_back_to(stored.position, forgotten_shards=[*changed, *gone])
+    code = code_as_it_is(job.code, config.folder)
+    # A spool that moves its files cannot do them again, so nobody expects it to.
+    may_refuse = stored.position == job.finished_at != 0 and not (accepts_changes or config.source.moves)
+    edited = tuple(path for path in code if may_refuse and code[path] != job.code[path])
+    return Start(stored, is_replacing, is_daemon, code, edited)
+
+
+def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
+    """Where redone items are appended. It is noted first, so that a kill cannot leave any of them there twice."""
+    job = store.job()
+    is_replacing = _is_replacing(store, job, claim)
+    output = claim.partial if claim and is_replacing else output_of(config)
+    if output is not None and output.commits_only_whole and not output.is_sharded:
+        raise UnusableState(f"nothing can be appended to {output.path}; give the sink shard_rows, and another name")
+    stored = store.checkpoint(output)
+    if stored is None:
+        stored = Checkpoint(sink_size=_size_of(output))
+        store.apply(Update(0, 0, stored), output)
+    elif stored.identity is not None:
+        if not stored.identity.endswith(f" to {output.kind if output else 'call'}"):
+            raise UnusableState(f"the items in {store.path} were skipped with another kind of sink; change it back")
+        store.go_back_to(stored.position)
+    return Start(stored, is_replacing, code=code_as_it_is(job.code, config.folder))
+
+
+def _is_replacing(store: "Store", job: Job, claim: Claim | None) -> bool:
+    """If the partial output is gone, a kill has come just after it took the other's place."""
+    return claim is not None and job.is_replacing and (claim.partial.path.parent.exists() or not store.sink_size())
+
+
+def _find_checkpoint(store: "Store", config: Config, output: Output | None) -> Checkpoint | None:
     try:
         stored = store.checkpoint(output)
     except OtherOutput as error:
@@ -65,7 +120,7 @@ def find_checkpoint(store: "Store", config: Config, output: Output | None) -> Ch
             f"set the sink's {config.sink.format} to the absolute path of the earlier file"
         ) from None
     if stored is None or stored.identity is None:
-        if output is not None and (size := _size_of(output)):
+        if (output := output_of(config)) is not None and (size := _size_of(output)):
             held = "shards" if output.is_sharded else f"{size:,} bytes"
             raise UnusableState(
                 f"{output.path} has {held}, and the state in {store.path} knows of no run to resume; "
@@ -77,23 +132,13 @@ def find_checkpoint(store: "Store", config: Config, output: Output | None) -> Ch
             f"the state in {store.path} is of another source, other kwargs or another kind of sink; "
             "change the file back, or start over with --fresh"
         )
-    store.go_back_to(stored.position)
     return stored
 
 
-def find_end(store: "Store", output: Output | None) -> Checkpoint:
-    """Where redone items are appended. It is noted first, so that a kill cannot leave any of them there twice."""
-    if output is not None and output.commits_only_whole and not output.is_sharded:
-        raise UnusableState(f"nothing can be appended to {output.path}; give the sink shard_rows, and another name")
-    stored = store.checkpoint(output)
-    if stored is None:
-        stored = Checkpoint(sink_size=_size_of(output))
-        store.apply(Update(0, 0, stored), output)
-    elif stored.identity is not None:
-        if not stored.identity.endswith(f" to {output.kind if output else 'call'}"):
-            raise UnusableState(f"the items in {store.path} were skipped with another kind of sink; change it back")
-        store.go_back_to(stored.position)
-    return stored
+def _changes_in_shards(output: Output | None, changed: list[int], gone: list[int]) -> Iterator[str]:
+    for numbers, what in ((changed, "are not as they were written"), (gone, "are gone")):
+        if numbers and output is not None:
+            yield f"committed shards {what}: {some(list(map(ShardNames(str(output.path)).final, numbers)))}"
 
 
 def _size_of(output: Output | None) -> int:

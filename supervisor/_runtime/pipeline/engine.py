@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from supervisor._core.dataflow.backlog import Supply
@@ -92,11 +92,13 @@ class Engine:
 
             self._autoscaling = Autoscaling(self.group, self.worker_sets)
 
-    async def start(self) -> None:
+    async def start(self, before_sink: Callable[[], Awaitable[None]] | None = None) -> None:
         """Returns when all have initialised, or the group is stopping."""
         # The sink may replace a file, so it starts only once the others have been seen to.
         sinks = self.worker_sets[-1:] if self._has_sink else []
         for worker_sets in (self.worker_sets[: len(self.worker_sets) - len(sinks)], sinks):
+            if worker_sets is sinks and before_sink is not None and not self.group.is_stopping:
+                await before_sink()
             for worker_set in worker_sets:
                 await worker_set.start()
             for worker_set in worker_sets:

@@ -27,6 +27,7 @@ class Ends:
     source_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdin": 0}
     max_pending: int | None = None
     keeps_failed_items: bool = False  # so no call may change one where it lies
+    tells_code: bool = False  # workers say which of the user's modules they run
     most_items: int | None = None  # of the source, which is then told nothing of them
     sink: Stage | None = None
     shards: Shards | None = None
@@ -78,6 +79,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             retry_on=stage.retry_on,
             encoder=ends.encoder if number == len(stages) - 1 else None,
             discards_results=is_sink and ends.encoder is None,
+            tells_code=ends.tells_code and not policy.takes_what_waits,
         )
         code.append(StageCode(stage, assignment, shares_memory=stage.ray is None))
         first = sum(counts[:number])

@@ -240,7 +240,7 @@ class WorkerProcess(ChildProcess):
             evidence = self._evidence(*message[3:])
             self._listener.on_call_failed(self, self.worker.lanes[message[1]], evidence, message[2])
             self._trace_failure(evidence, message[1])
-        elif message[0] == protocol.TOTAL:
+        elif message[0] in (protocol.TOTAL, protocol.CODE):
             self._listener.on_news(self, message)
         else:
             if message[0] == protocol.READY:

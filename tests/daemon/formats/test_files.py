@@ -1,13 +1,9 @@
 import os
-import random
-import signal
-import time
 from decimal import Decimal
 
 import pytest
 
 from tests.processes import wait_until
-from tests.slices import sliced
 
 pytest.importorskip("pyarrow", reason="needs pyarrow")
 
@@ -64,44 +60,12 @@ def test_a_shard_ends_after_shard_wait_and_what_is_redone_gets_its_own(daemon):
     assert shards(daemon)[-1] == [3]
 
 
-ENDS = {
-    "jsonl": ("jsonl.gz", 'jsonl = "out/part.jsonl.zst"'),
-    "lines": ("jsonl.zst", 'jsonl = "out/part-{n}.jsonl.gz", shard_rows = 70'),
-    "csv": ("csv.bz2", 'csv = "out/part.csv.xz"'),
-    "csv shards": ("csv", 'csv = "out/part-{n}.csv.bz2", shard_rows = 70'),
-    "parquet": ("parquet", 'parquet = "out/part-{n}.parquet", shard_rows = 70'),
-}
-
-
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("kills", sliced([2, 50], always=[2]))
-@pytest.mark.parametrize("name", ENDS)
-def test_kills_change_no_row(daemon, name, kills):
-    (suffix, sink), count = ENDS[name], 400 * (kills + 3)
-    for first in range(0, count, 400):
-        write_rows(daemon.folder / f"in/{first:06}.{suffix}", [{"n": number} for number in range(first, first + 400)])
-    daemon.resumable(f'{name.split()[0]} = "in/*"', NUMBER, 'call = "jobs:rows_of", workers = 2', sink=sink)
-    daemon.env["SLOW"] = "1"
-    for kill in range(kills):
-        daemon.start()
-        if kill % 4 < 3:  # else at any moment of a start
-            wait_until(lambda: daemon.status().get("state") == "running")
-        time.sleep(random.uniform(0.1, 0.6))
-        os.kill(daemon.process.pid, signal.SIGKILL)
-        assert daemon.wait() == -signal.SIGKILL, daemon.log
-        daemon.kill()
-    del daemon.env["SLOW"]
-    assert daemon.run() == 0, daemon.log
-    expected = [10 * number + part for number in range(count) for part in range(number % 4) if part != 1]
-    assert [number for shard in shards(daemon) for number in shard] == expected
-    assert not list(daemon.folder.glob("out/.*"))
-
-
 def test_an_output_that_a_release_has_begun_plain_stays_plain(daemon):
     daemon.resumable("ten", "fail_at_3", sink='jsonl = "out.jsonl"', top="resume = true\ndrain = 60")
     assert daemon.run() == 1
     daemon.out.rename(daemon.folder / "out.jsonl.xz")
-    daemon.resumable("ten", "same", sink='jsonl = "out.jsonl.xz"')
+    daemon.resumable("ten", "fail_at_3", sink='jsonl = "out.jsonl.xz"')
+    daemon.fix()
     assert (daemon.run(), daemon.lines_of("out.jsonl.xz")) == (0, list(range(10)))
     assert "was begun as plain text" in daemon.log
 

@@ -139,8 +139,9 @@ def test_a_state_that_cannot_grow_fails_the_run_and_loses_nothing(daemon):
         (daemon.folder / name).touch()
     daemon.resumable('files = "*.txt"', 'call = "builtins:len"')
     # To SQLite, a limit on the size of files is as a full disk. Below it, the status pages are private memory.
-    assert daemon.run(through=["prlimit", "--fsize=60000"]) == 1
-    assert "cannot use the state in" in daemon.log
+    for size in (60_000, 100_000):  # too little to make the state, and to fill it
+        assert daemon.run(through=["prlimit", f"--fsize={size}"]) == 1
+        assert "cannot use the state in" in daemon.log
     assert daemon.run() == 0
     assert len(daemon.lines_of()) == len(names)
 

@@ -128,7 +128,7 @@ def test_a_move_that_is_cut_off_at_any_step_is_made_later(tmp_path, monkeypatch,
 
         return step
 
-    for module, name in ((os, "rename"), (os, "unlink"), (shutil, "copy2"), (moves, "_sync")):
+    for module, name in ((os, "rename"), (os, "unlink"), (shutil, "copy2"), (moves, "sync")):
         monkeypatch.setattr(module, name, dying(getattr(module, name)))
     with tempfile.TemporaryDirectory(dir=elsewhere) as done:
         for step in range(1, 10):

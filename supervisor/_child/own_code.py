@@ -1,0 +1,30 @@
+"""The user's own code that a worker has imported, so that a finished job can tell when it has been edited."""
+
+import os
+import sys
+import zlib
+from contextlib import suppress
+
+from supervisor._wire.named import Named, copied_folders
+
+_NOT_OWN = ("/site-packages/", "/dist-packages/")
+
+
+def checksums_of_own_code(call: Named) -> dict[str, int]:
+    """By path, from the file's folder if they are in it. The package that has `call` counts even if it is installed."""
+    package, checksums = call.reference.partition(":")[0].partition(".")[0], {}
+    folder = next(iter(copied_folders), call.folder)
+    for name, module in list(sys.modules.items()):
+        with suppress(AttributeError, OSError):
+            # Not `getattr`, which would load a lazy module.
+            path, top = object.__getattribute__(module, "__dict__").get("__file__"), name.partition(".")[0]
+            if not isinstance(path, str) or top in sys.stdlib_module_names or top in ("supervisor", "__main__"):
+                continue
+            if top == package or not any(each in path for each in _NOT_OWN):
+                checksums[path.removeprefix(os.path.join(folder, ""))] = checksum_of_file(path)
+    return checksums
+
+
+def checksum_of_file(path: str | os.PathLike[str]) -> int:
+    with open(path, "rb") as file:
+        return zlib.crc32(file.read())
