@@ -34,7 +34,7 @@ class Source:
     watch: bool = False
     max_skipped: float = 0  # malformed lines
     max_pending: int | None = None
-    retake_changed: bool = False
+    retake_changed: bool = True
     move_done: str | None = None
     move_failed: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # the format's own

@@ -7,8 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from supervisor._child.formats.decoding import TOO_LONG, bad_byte_in
+from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.reading import Block, InLists, Reading
-from supervisor._child.formats.sources import blocks_of
+from supervisor._child.formats.sources import lines_in
 from supervisor._core.limits import MAX_INPUT_LINE
 
 _OTHER_DELIMITERS = {";": '";"', "\t": '"\\t"', "|": '"|"'}
@@ -36,9 +37,10 @@ def rows(path: str, reading: Reading, **options: object) -> InLists:
 
 
 class _File:
-    def __init__(self, path: str, dialect: Dialect) -> None:
+    def __init__(self, file: InputFile, dialect: Dialect) -> None:
+        self._file = file
         self._dialect = dialect
-        self._block = Block(path, "row", 1, [], [])
+        self._block = Block(file.path, "row", 1, [], [])
         self._names: list[str] | None = None
         self._is_checked = False  # whether its first row has shown the delimiter to be right
         self._lines_left = 0  # of those that have been read, for which no row need wait
@@ -75,7 +77,7 @@ class _File:
 
     def _lines(self) -> Iterator[str]:
         encoding = self._dialect.encoding
-        for block in blocks_of(self._block.path, encoding):
+        for block in lines_in(self._file, encoding):
             for self._lines_left, line in zip(reversed(range(len(block.lines))), block.lines, strict=True):
                 if line.startswith(TOO_LONG):
                     raise block.bad(block.first, str(bad_byte_in(line)))

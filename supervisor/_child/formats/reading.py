@@ -12,13 +12,13 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from supervisor._child import context
+from supervisor._child.formats.input_file import STANDARD_STREAM as STANDARD_STREAM
+from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.listing import LEFT_OUT, Listing
 from supervisor._child.stopping import stopper
 from supervisor._wire import notes
 from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
 from supervisor._wire.named import BadName
-
-STANDARD_STREAM = "-"
 
 
 class BadInput(ValueError):
@@ -66,9 +66,22 @@ class Reading:
         self._index = bookmark.items if bookmark else 0  # of the next item
         self._lines_before = 0  # the present block
 
-    def follow(self, pattern: str, read: Callable[[str], Iterator[Block]]) -> Iterator[Block]:
-        blocks = chain.from_iterable(map(read, paths_of(pattern)))
-        return blocks if self._bookmark is None else self._after(self._bookmark, blocks, pattern)
+    @property
+    def is_resumable(self) -> bool:
+        return self._bookmark is not None
+
+    def follow(
+        self,
+        pattern: str,
+        read: Callable[[InputFile], Iterator[Block]],
+        *,
+        paths: list[str] | None = None,
+        older_form: Callable[[str], str] | None = None,
+    ) -> Iterator[Block]:
+        """`older_form` gives a line as earlier releases had it, whose checksums count too."""
+        files = list(map(InputFile, paths or paths_of(pattern)))
+        blocks = chain.from_iterable(map(read, files))
+        return blocks if self._bookmark is None else self._after(self._bookmark, blocks, pattern, older_form)
 
     def all_of(self, block: Block, items: list[Any]) -> list[Any]:
         """For a block whose every line is an item."""
@@ -97,14 +110,17 @@ class Reading:
         self._index += len(items)
         return items
 
-    def _after(self, bookmark: Bookmark, blocks: Iterator[Block], path: str) -> Iterator[Block]:
-        checksum = 0
+    def _after(
+        self, bookmark: Bookmark, blocks: Iterator[Block], path: str, older_form: Callable[[str], str] | None
+    ) -> Iterator[Block]:
+        checksum = older = 0
         for block in blocks:
             if (unchecked := bookmark.lines - self._lines_before) > 0:
                 old = block.lines[:unchecked]
                 checksum = notes.checksum(notes.text_of(old), checksum)
+                older = notes.checksum(notes.text_of(list(map(older_form, old))), older) if older_form else checksum
                 self._lines_before += len(old)
-                if self._lines_before == bookmark.lines and checksum != bookmark.checksum:
+                if self._lines_before == bookmark.lines and bookmark.checksum not in (checksum, older):
                     raise _changed(path, bookmark)
                 rows = None if block.rows is None else block.rows[len(old) :]
                 block = block._replace(first=block.first + len(old), lines=block.lines[len(old) :], rows=rows)
@@ -128,7 +144,7 @@ def paths_of(pattern: str, *, warns: bool = True) -> list[str]:
         return [pattern]
     paths = (listing := Listing(pattern)).all_sorted()
     for path in listing.left_out if warns else ():
-        logging.getLogger("supervisor").warning("%s %s", path, LEFT_OUT)
+        warn(f"{path} {LEFT_OUT}")
     return paths
 
 
@@ -137,6 +153,10 @@ def _changed(path: str, bookmark: Bookmark) -> BadName:
         f"resume: {path} has changed in the part that is done, up to line {bookmark.lines:,}; "
         "put it back, or start over with --fresh"
     )
+
+
+def warn(text: str) -> None:
+    logging.getLogger("supervisor").warning("%s", text)
 
 
 def tell(*note: object) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from supervisor._child.formats.decoding import TOO_LONG, Unreadable, bad_byte_in, texts
-from supervisor._child.formats.reading import STANDARD_STREAM, Block, InLists, Reading
+from supervisor._child.formats.input_file import InputFile
+from supervisor._child.formats.reading import Block, InLists, Reading, warn
 from supervisor._core.checks import is_deeper_than
 from supervisor._core.limits import MAX_INPUT_LINE, MAX_JSON_DEPTH
 from supervisor._wire.items import json_parser
+from supervisor._wire.notes import place_of
 
 _TOO_DEEP = f"too deep: the limit is {MAX_JSON_DEPTH} levels"
 _SHOWN_OF_A_LONG_LINE = 200
@@ -16,7 +18,7 @@ _SHOWN_OF_A_LONG_LINE = 200
 
 def lines(path: str, reading: Reading | None = None) -> InLists:
     def lists(reading: Reading) -> Iterator[list[str]]:
-        for block in reading.follow(path, blocks_of):
+        for block in reading.follow(path, lines_in):
             is_text = all(map(str.isascii, block.lines)) or not bad_byte_in("".join(block.lines))
             if is_text and all(map(str.strip, block.lines)):
                 yield reading.all_of(block, block.lines)
@@ -44,7 +46,7 @@ def jsonl(path: str, reading: Reading | None = None) -> InLists:
         return line if is_sound([line := block.lines[place]]) else _checked_json(block, place)
 
     def lists(reading: Reading) -> Iterator[list[str]]:
-        for block in reading.follow(path, blocks_of):
+        for block in reading.follow(path, lines_in):
             if is_sound(block.lines):
                 yield reading.all_of(block, block.lines)
             else:
@@ -79,13 +81,16 @@ def _checked_json(block: Block, place: int) -> str:
     raise block.bad(block.first + place, problem) from None
 
 
-def blocks_of(path: str, encoding: str | None = None) -> Iterator[Block]:
+def blocks_of(path: str) -> Iterator[Block]:
+    return lines_in(InputFile(path))
+
+
+def lines_in(file: InputFile, encoding: str | None = None) -> Iterator[Block]:
     """The lines that each read completes, with the number of the first. No line waits for a later one."""
-    number, length = 1, 0
+    path, number, length = file.path, 1, 0
     unfinished: list[str] | None = []  # None in the rest of a line that is too long
-    is_standard = path == STANDARD_STREAM
     try:
-        with open(0 if is_standard else path, "rb", closefd=not is_standard) as stream:
+        with file.open() as stream:
             for text in texts(stream, encoding):
                 *block, rest = text.split("\n")
                 if unfinished is not None and (length := length + len(block[0] if block else rest)) > MAX_INPUT_LINE:
@@ -99,6 +104,9 @@ def blocks_of(path: str, encoding: str | None = None) -> Iterator[Block]:
                     number += len(block)
                 if unfinished is not None:
                     unfinished.append(rest)
+            if unfinished and any(unfinished) and file.is_being_written(stream):
+                warn(f"{place_of(path, 'line', number)} is left out: it has no end yet, and is still being written")
+                unfinished = []
     except Unreadable as error:
         raise Block(path, "line", number, []).bad(number, str(error)) from None
     if unfinished is not None:

@@ -1,12 +1,11 @@
 """The `files` source: which of the files that match are new, and telling the supervisor of each."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from supervisor._child.formats.listing import LEFT_OUT, Listing
-from supervisor._child.formats.reading import tell
+from supervisor._child.formats.reading import tell, warn
 from supervisor._child.formats.resuming import Counted
 from supervisor._wire import notes
 from supervisor._wire.notes import Signature, signature_of
@@ -50,17 +49,11 @@ class TakenFiles:
         return False
 
 
-def files(
-    pattern: str, position: int | None = None, database: str | None = None, retake: bool = False
-) -> Iterable[str]:
+def files(pattern: str, position: int | None = None, database: str | None = None, retake: bool = True) -> Iterable[str]:
     """With a `position`, the supervisor is told which file each item is."""
     paths = (listing := Listing(pattern)).all_sorted()
     paths = TakenFiles(database, retake_changed=retake).find_new(listing, paths)
     return paths if position is None else Counted(_announced(paths, position), len(paths))
-
-
-def warn(text: str) -> None:
-    logging.getLogger("supervisor").warning("%s", text)
 
 
 def _announced(paths: list[str], position: int) -> Iterator[str]:

@@ -1,15 +1,14 @@
 """The `files` source with `watch = true`. It polls, which works on network file systems too."""
 
-import fcntl
 import os
-import signal
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from supervisor._child.formats.input_file import has_writer
 from supervisor._child.formats.listing import Listing, root_of
-from supervisor._child.formats.reading import heard, tell
-from supervisor._child.formats.taking import TakenFiles, warn
+from supervisor._child.formats.reading import heard, tell, warn
+from supervisor._child.formats.taking import TakenFiles
 from supervisor._wire import notes
 from supervisor._wire.frames import Decoder, Message
 from supervisor._wire.notes import Signature, signature_of
@@ -77,9 +76,7 @@ class Spool:
         return self._had_folder
 
 
-def watch(
-    pattern: str, position: int | None = None, database: str | None = None, retake: bool = False
-) -> Iterator[str]:
+def watch(pattern: str, position: int | None = None, database: str | None = None, retake: bool = True) -> Iterator[str]:
     """With a `position`, the supervisor is told which file each item is."""
     spool, decoder = Spool(pattern, TakenFiles(database, retake_changed=retake)), Decoder()
     while True:
@@ -101,35 +98,19 @@ def watch(
 def _is_whole(path: str, *, still_for: float) -> bool:
     if still_for < _STILL_IF_CLOSED:
         return False
-    has_writer = _has_writer(path)
-    return still_for >= _STILL_IF_UNKNOWN if has_writer is None else not has_writer
+    is_open = _is_open_for_writing(path)
+    return still_for >= _STILL_IF_UNKNOWN if is_open is None else not is_open
 
 
-def _has_writer(path: str) -> bool | None:
-    """A read lease is refused while anyone has the file open for writing. Only its owner may ask for one."""
+def _is_open_for_writing(path: str) -> bool | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
         return None
     try:
-        # A writer who comes during the lease makes the kernel signal us, by default fatally.
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except BlockingIOError:
-        return True if _is_local(descriptor) else None
-    except OSError:
-        return None
+        return has_writer(descriptor)
     finally:
         os.close(descriptor)
-    return False
-
-
-def _is_local(descriptor: int) -> bool:
-    """NFS and SMB also refuse a lease that their server has not delegated, which says nothing about writers."""
-    device = os.fstat(descriptor).st_dev
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
-        kinds = [line.partition(" - ")[2] for line in mounts if f" {os.major(device)}:{os.minor(device)} " in line]
-    return not any(kind.startswith(("nfs", "cifs", "smb")) for kind in kinds)
 
 
 def _is_gone(path: str) -> bool:

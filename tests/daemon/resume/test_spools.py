@@ -42,14 +42,14 @@ def test_a_folder_that_cannot_be_read_fails_a_run_and_is_waited_for_by_a_watch(d
     assert daemon.log.count("in/locked cannot be read yet") == 1
 
 
-def test_a_changed_file_is_taken_again_if_it_was_empty_or_that_is_asked_for(daemon):
+def test_a_changed_file_is_taken_again_unless_that_is_turned_off_and_it_was_not_empty(daemon):
     drop(daemon, empty="", full="1", same="2")
-    daemon.resumable('files = "in/*"', "read")
+    daemon.resumable('files = "in/*", retake_changed = false', "read")
     assert daemon.run() == 0
     drop(daemon, empty="3", full="44")
     assert (daemon.run(), daemon.lines_of()) == (0, ["", "1", "2", "3"])
     assert daemon.log.count("has changed since") == daemon.log.count("in/full.txt has changed") == 1
-    daemon.resumable('files = "in/*", retake_changed = true', "read")
+    daemon.resumable('files = "in/*"', "read")
     assert (daemon.run(), daemon.run(), daemon.lines_of()[4:]) == (0, 0, ["44"])
 
 
