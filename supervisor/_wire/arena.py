@@ -11,6 +11,8 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
 
 from supervisor._core.dataflow.chunk import Slot
 from supervisor._core.limits import MIB
@@ -23,6 +25,9 @@ _MAX_WARM_BYTES = 128 * MIB
 _MIN_WARM_SLOTS = 4
 _ALIGNMENT = 64
 _MADV_POPULATE_WRITE = 23
+
+_views: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_forking = threading.local()
 
 
 class Arena:
@@ -54,6 +59,7 @@ class Arena:
                 # Whatever is built on a memoryview keeps the exporter alive, but not the memoryview.
                 owner = (ctypes.c_ubyte * slot.size).from_buffer(*self.window_for(slot.offset, slot.size))
                 owner.slot = slot  # type: ignore[attr-defined]
+                _views[id(owner)] = owner
                 view = memoryview(owner).cast("B")
         if view is None:
             view = self.copy_out(slot.offset, slot.size)
@@ -164,3 +170,25 @@ def _size_class(size: int) -> int:
     """Round up by at most an eighth, so that items of similar sizes share slots."""
     step = max(1 << max(size.bit_length() - 4, 0), mmap.PAGESIZE)
     return size + -size % step
+
+
+def _before_fork() -> None:
+    """A fork inherits the views, so their slots stay claimed until it has closed a pipe by its exit or exec."""
+    _forking.held = None
+    if views := [each() for each in _views.valuerefs()]:
+        _forking.held = (*os.pipe(), views)
+
+
+def _hold_views_for_the_fork() -> None:
+    def wait_for_its_end() -> None:
+        os.read(ours, 1)
+        os.close(ours)
+        views.clear()
+
+    if _forking.held is not None:
+        (ours, theirs, views), _forking.held = _forking.held, None
+        os.close(theirs)
+        threading.Thread(target=wait_for_its_end, name="supervisor views", daemon=True).start()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_hold_views_for_the_fork)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from supervisor import Pool, Stage, Supervisor
+from tests.processes import run_script
 from tests.running import run
 
 STATUS = {"return": 0, "exit": 3, "raise": 1}
@@ -76,3 +77,22 @@ async def test_in_other_kinds_of_callable(ending, style, tmp_path):
     stage = Stage(call.get(style, function), workers=1, concurrency=1 + (style == "threads"))
     assert await run(source, stage) == [*range(4)]
     assert len(list(tmp_path.iterdir())) == (style == "constructor")
+
+
+def test_a_view_that_a_fork_inherits_outlasts_the_original(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import os, numpy
+        from supervisor import Pipeline, Stage
+        go, let_go = os.pipe()
+        with Pipeline(Stage(lambda number: numpy.full(100_000, number))) as pipeline:
+            for array in pipeline.stream(range(1, 500)):
+                if array[0] == 1 and not os.fork():
+                    os.read(go, 1)
+                    os._exit(int(array[-1] != 1))
+        os.write(let_go, b"!")
+        assert os.wait()[1] == 0
+        """,
+    )
+    assert done.returncode == 0, done.stderr
