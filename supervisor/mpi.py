@@ -11,6 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from supervisor._wire.hiding import hide
+from supervisor._wire.tracebacks import secrets_around
+
 __all__ = ["install_abort_hook"]
 
 _STATUS = 1
@@ -68,6 +71,7 @@ class _AbortHook:
         rank, thread = self._rank(), threading.current_thread()
         where = f"on {socket.gethostname()}" + ("" if thread is threading.main_thread() else f", thread {thread.name}")
         text = f"Caught {type(error).__name__} in rank {rank} ({where}).\n{''.join(traceback.format_exception(error))}"
+        text = hide(text, secrets_around(error))
         saved = _save(text, rank)
         with suppress(Exception):
             sys.stdout.flush()

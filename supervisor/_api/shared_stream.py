@@ -15,6 +15,7 @@ from supervisor._core.dataflow.chunk import Chunk
 from supervisor._runtime.group.findings import raise_as_it_was
 from supervisor._runtime.requests.open_stream import OpenStream
 from supervisor._runtime.requests.shared_runner import SharedRunner
+from supervisor._wire.hiding import hide
 
 T = TypeVar("T")
 Items = Iterable[Any] | AsyncIterable[Any]
@@ -154,7 +155,7 @@ def _read(
         except Exception as error:
             wish.set_exception(error)
         except BaseException as error:  # on the loop, it would end the whole program
-            (failure := RuntimeError(f"the stream's source has raised {error!r}")).__cause__ = error
+            (failure := RuntimeError(hide(f"the stream's source has raised {error!r}"))).__cause__ = error
             wish.set_exception(failure)
     if isinstance(items, Generator):
         items.close()

@@ -13,6 +13,7 @@ from supervisor._core.checks import is_deeper_than
 from supervisor._core.limits import MAX_TOML_DEPTH, MIB
 from supervisor._core.refusal import BadRequest
 from supervisor._core.report import Failure
+from supervisor._wire.hiding import hide, remember
 from supervisor._wire.named import is_mistake
 
 _MAX_FILE_BYTES = 16 * MIB
@@ -37,6 +38,9 @@ _LIKELY_FIXES = {
 
 class BadConfig(BadRequest):
     """A mistake in what the user asked for. The message says where, and what would fix it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(hide(reason))
 
 
 def raise_if_mistake(failure: Failure | None) -> None:
@@ -107,6 +111,7 @@ def _look_up(reference: re.Match[str]) -> str:
         return "${"
     if name is None:
         raise ValueError("has a ${ that is not ${NAME} or ${NAME:-default}; write $${ for a literal one")
+    remember({name: os.environ.get(name) or default})
     if default is not None:
         return os.environ.get(name) or default
     if name not in os.environ:
@@ -151,4 +156,4 @@ def _explain(message: str, text: str) -> str:
     culprit = line[int(position["column"]) - 1 :][:1]
     if not culprit.isascii() and not culprit.isprintable():  # as comes of copying from a web page
         fix = f"; delete the invisible {unicodedata.name(culprit, 'character').lower()} in column {position['column']}"
-    return f"line {position['line']}: not valid TOML: {position['problem']}{fix}\n    {line.strip()[:200]}"
+    return f"line {position['line']}: not valid TOML: {position['problem']}{fix}\n    {hide(line.strip())[:200]}"

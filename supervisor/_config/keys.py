@@ -10,6 +10,7 @@ from supervisor._config.document import expand
 from supervisor._config.formats import SINKS, SOURCES
 from supervisor._config.process_table import PROCESS_KEYS, RESTART_KEYS
 from supervisor._core.options import PipelineOptions, Stage
+from supervisor._wire.hiding import remember
 from supervisor._wire.named import suggestion
 
 Keys = Mapping[str, Callable[[object], object]]
@@ -91,7 +92,8 @@ def read_table(table: dict[str, Any], keys: Keys, also: tuple[str, ...] = ()) ->
             hint = home or suggestion(key, known) or f"; the keys here are {', '.join(known)}"
             raise ValueError(f"unknown key {key!r}{hint}")
         try:
-            given[key] = keys[key](expand(value))
+            remember(value := expand(value))
+            given[key] = keys[key](value)
         except ValueError as error:
             raise ValueError(f"{key} {error}") from None
     return given

@@ -71,4 +71,5 @@ class _LazyPattern:
         self._arguments = arguments
 
     def __getattr__(self, name: str) -> object:
-        return getattr(re.compile(*self._arguments), name)
+        setattr(self, name, found := getattr(re.compile(*self._arguments), name))
+        return found

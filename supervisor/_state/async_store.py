@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -45,9 +46,12 @@ class AsyncStore:
             except (OSError, ImportError) as error:  # the starting children may have taken every descriptor
                 raise StateError(f"cannot use the state in {self.path}: {error}") from None
             with database.explained(self.path):
-                self._store = self._store or store.open_for_writing(
-                    self.path, verify=self.is_needed or self._replace_damaged, replace_damaged=self._replace_damaged
-                )
+                if self._store is None:
+                    verify = self.is_needed or self._replace_damaged
+                    self._store = store.open_for_writing(
+                        self.path, verify=verify, replace_damaged=self._replace_damaged
+                    )
+                    _keep_private(self.path)
                 return request(self._store)
         except StateError as error:
             if self.is_needed:
@@ -56,3 +60,10 @@ class AsyncStore:
                 self._has_complained = True
                 log("warning", f"{error}; the run goes on, but its history and skipped items may not be kept")
             return None
+
+
+def _keep_private(path: Path) -> None:
+    """It holds whole items, and one that was copied here may have lost its mode. SQLite's journal takes that over."""
+    with suppress(OSError):  # it is another user's, or the file system has no modes
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o700)

@@ -11,6 +11,7 @@ from typing import Any
 from supervisor._core.report import Failure
 from supervisor._core.text import printable
 from supervisor._state.records import KeptCall, KeptFile, KeptItem, Move
+from supervisor._wire.hiding import hide
 from supervisor._wire.notes import signature_of
 
 
@@ -92,7 +93,9 @@ class KeptCalls:
 
 
 def from_json(kind: Any, data: dict[str, Any]) -> Any:
-    """A report's keys may be added to without a new format."""
+    """A report's keys may be added to without a new format. Earlier releases stored its texts unmasked."""
+    data = data | {key: hide(data[key]) for key in ("message", "traceback", "item", "stack") if data.get(key)}
+    data |= {key: hide("\n".join(data[key])).split("\n") for key in ("log_tail", "error_lines") if data.get(key)}
     return kind(**{each.name: data[each.name] for each in fields(kind) if each.name in data})
 
 

@@ -12,10 +12,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from supervisor._core.dataflow.chunk import INTS, JSON, PICKLES, RAW, SHARED, TEXT, Chunk, Slot
+from supervisor._core.failure.secret_values import SEARCHED_CHARACTERS, secrets_in
 from supervisor._core.limits import KIB, MAX_ITEM_BYTES, MIB
 from supervisor._core.text import describe_size, shorten
 from supervisor._wire import pickling, shipping
 from supervisor._wire.arena import Arena, Region, Unwritten
+from supervisor._wire.hiding import hide
 
 # From this size on, a frame of its own costs an item less than two trips through sockets.
 LARGE = 32 * KIB
@@ -27,9 +29,7 @@ PackedChunk = tuple[int, Any, Any, int]  # kind, table, payload, size of the slo
 PackedItem = bytes | PackedChunk  # a small pickle needs no table
 
 _ONE_WORD = struct.Struct("q")
-_repr = reprlib.Repr()
-_repr.maxstring = _repr.maxother = _repr.maxlong = 300
-_repr.maxlist = _repr.maxtuple = _repr.maxdict = _repr.maxset = 10
+_SHOWN_OF_A_PART = 300
 
 
 class TooLarge(Exception):
@@ -203,20 +203,51 @@ def _decode_shared(slot: Slot, arena: Arena, copy: bool) -> Iterator[Any]:
     yield pickle.loads(data, buffers=buffers)
 
 
+class _MaskingRepr(reprlib.Repr):
+    """It masks each part before it cuts it."""
+
+    def __init__(self, secrets: set[str]) -> None:
+        super().__init__()
+        self.maxstring = self.maxlong = _SHOWN_OF_A_PART
+        self.maxlist = self.maxtuple = self.maxdict = self.maxset = 10
+        self._secrets = secrets
+
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(self._masked(x), level)
+
+    def repr_instance(self, x: object, level: int) -> str:
+        try:
+            text = self._masked(repr(x))
+        except Exception:
+            return f"<{type(x).__name__} instance at {id(x):#x}>"
+        half = (_SHOWN_OF_A_PART - 3) // 2
+        return text if len(text) <= _SHOWN_OF_A_PART else f"{text[:half]}...{text[-half - 1 :]}"
+
+    def _masked(self, text: str) -> str:
+        """Of a huge one only the start is shown: its end might be a value whose name has not been seen."""
+        masked = hide(text[:SEARCHED_CHARACTERS], self._secrets)
+        return masked if len(text) <= SEARCHED_CHARACTERS else f"{masked[: _SHOWN_OF_A_PART // 2]}..."
+
+
 def describe(item: object) -> str:
-    """A `repr` of one line and modest length, which never raises."""
+    """A `repr` of one line and modest length, with no secrets, which never raises."""
     try:
-        return shorten(" ".join(line.strip() for line in _repr.repr(item).splitlines()), 400)
+        text = hide(_MaskingRepr(secrets := secrets_in(item)).repr(item), secrets)
+        return shorten(" ".join(line.strip() for line in text.splitlines()), 400)
     except BaseException:
         return f"<{type(item).__name__} object>"
 
 
-def describe_encoded(chunks: list[Chunk], arena: Arena | None, *, batched: bool) -> str:
-    """Describe the argument of one call, as it was before the call could change it."""
+def describe_encoded(
+    chunks: list[Chunk], arena: Arena | None, *, batched: bool, secrets: set[str] | None = None
+) -> str:
+    """Describe the argument of one call, as it was before the call could change it. Its secrets join `secrets`."""
     try:
         items = list(decode_all(chunks, arena))
     except BaseException:
         return f"<{type_named_in(chunks[0], arena)} that cannot be unpickled>"
+    if secrets is not None:
+        secrets |= secrets_in(items)
     return describe(items if batched else items[0])
 
 

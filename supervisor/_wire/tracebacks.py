@@ -4,11 +4,16 @@ import ast  # noqa: F401  # `traceback` would import it at the worst moment, in 
 import os
 import re
 import traceback
+from contextlib import suppress
 from itertools import dropwhile
 from types import FrameType, TracebackType
 
+from supervisor._core.failure.secret_values import secrets_in
+from supervisor._wire.hiding import hide
+
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _BOOT_FILE = "<string>"
+_MOST_FRAMES, _MOST_PARTS_OF_A_FRAME = 50, 300  # in which to look for secrets
 _PLUMBING = re.compile(r"/(threading\.py|asyncio/\w+\.py)\"")
 
 
@@ -31,16 +36,33 @@ def format_exception(error: BaseException, *, in_flight: bool = False) -> str:
     return "".join(summary.format(chain=True))
 
 
+def secrets_around(error: BaseException) -> set[str]:
+    """Those in the variables of the users' functions that it, or what led to it, has come through."""
+    errors = [error]
+    frames: dict[FrameType, None] = {}
+    for each in errors:
+        frames.update((frame, None) for frame, _ in traceback.walk_tb(each.__traceback__))
+        linked = (each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()))
+        errors += [other for other in linked if other is not None][: _MOST_FRAMES - len(errors)]
+    users = [frame for frame in frames if not is_own(frame.f_code.co_filename)][:_MOST_FRAMES]
+    secrets: set[str] = set()
+    for frame in users:
+        with suppress(Exception):  # another thread may be changing a module's
+            variables = {name: value for name, value in frame.f_locals.items() if not name.startswith("__")}
+            secrets |= secrets_in(variables, _MOST_PARTS_OF_A_FRAME)
+    return secrets
+
+
 def format_stack(frame: FrameType, leave_out: tuple[str, ...] = ()) -> str:
     """`leave_out` are the paths of further code that leads to the user's."""
     frames = dropwhile(
         lambda each: each.filename.startswith((_OWN_FOLDER, *leave_out)), traceback.extract_stack(frame)[1:]
     )
-    return "".join(traceback.format_list(_users_frames(list(frames))))
+    return hide("".join(traceback.format_list(_users_frames(list(frames)))))
 
 
 def format_frames_of(error: BaseException) -> str:
-    return "".join(traceback.format_list(_users_frames(traceback.extract_tb(error.__traceback__))))
+    return hide("".join(traceback.format_list(_users_frames(traceback.extract_tb(error.__traceback__)))))
 
 
 def tidy_dump(dump: str) -> str | None:

@@ -2,11 +2,13 @@
 
 import pickle
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
 from supervisor._wire import definitions, shipping
-from supervisor._wire.tracebacks import format_exception, is_own
+from supervisor._wire.hiding import hide
+from supervisor._wire.tracebacks import format_exception, is_own, secrets_around
 
 Caught = tuple[str, str, str, bytes | None]  # type, message, traceback, pickle
 
@@ -34,13 +36,16 @@ class ExceptionWrapper:
         raise ProcessFailed(str(self)) if error is None else error
 
 
-def capture(error: BaseException, *, in_flight: bool = False) -> Caught:
+def capture(error: BaseException, *, in_flight: bool = False, secrets: Iterable[str] = ()) -> Caught:
+    """The message and the traceback are masked, also of `secrets`. The pickle is the exception as it is."""
     name, message = type(error).__name__, _message_of(error)
+    secrets = secrets_around(error).union(secrets)
     try:
         text = format_exception(error, in_flight=in_flight)
     except Exception:
         text = f"{name}: {message}\n"
-    return name, message, text, _pickle_chain(error) if _is_safe_to_raise(error) else None
+    pickled = _pickle_chain(error, message) if _is_safe_to_raise(error) else None
+    return name, hide(message, secrets), hide(text, secrets), pickled
 
 
 def undisguised(error: BaseException) -> BaseException:
@@ -68,9 +73,9 @@ def rebuild(caught: Caught, where: str) -> BaseException | None:
     if pickled is None:
         return None
     try:
-        (_, first), *chain = pickle.loads(pickled)
+        (unmasked, first), *chain = pickle.loads(pickled)  # blank in a wrapper that an earlier release has stored
         error: object = pickle.loads(first)
-        same_message = _ADDRESS.sub("", _message_of(error)) == _ADDRESS.sub("", message)
+        same_message = _ADDRESS.sub("", _message_of(error)) == _ADDRESS.sub("", unmasked or message)
         if not (isinstance(error, BaseException) and type(error).__name__ == name and same_message):
             return None
         add_note(error, note_for(caught, where))
@@ -93,10 +98,10 @@ def _is_safe_to_raise(error: BaseException) -> bool:
     return isinstance(error, Exception) and not steering
 
 
-def _pickle_chain(error: BaseException) -> bytes | None:
+def _pickle_chain(error: BaseException, message: str) -> bytes | None:
     """The exception, then as much of what led to it as pickles. The text has all of it in any case."""
     chain: list[tuple[str, bytes]] = []
-    link = ""
+    link = message  # nothing leads to the first, so its message has that place
     current: BaseException | None = error
     with suppress(Exception):
         while current is not None and len(chain) < _MAX_CHAIN:

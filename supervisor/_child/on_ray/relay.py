@@ -23,6 +23,7 @@ from supervisor._core.text import shorten
 from supervisor._wire import linux, protocol
 from supervisor._wire.arena import Arena
 from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
+from supervisor._wire.hiding import hide
 from supervisor._wire.waiting import first_of
 
 _DYING_SECONDS = 1.5  # less than the supervisor waits after a SIGKILL
@@ -114,7 +115,7 @@ class Relay:
                 "see `ray status`, or set start_timeout in `ray`"
             ) from None
         except errors.RayError as error:
-            raise _NotStarted(shorten(str(error).strip(), 2000)) from None
+            raise _NotStarted(shorten(hide(str(error).strip()), 2000)) from None
         if version != our_version():
             raise _NotStarted(f"{host} has another version of worker-supervisor; install the same on every node")
         self._tell(PLACED, host, node)
@@ -209,4 +210,4 @@ def _explain(error: errors.RayError) -> tuple[str, str, bool]:
         return "lost", "was lost with its Ray node", True
     if isinstance(error, errors.ActorDiedError):
         return "lost", "was lost: its Ray actor has crashed or been killed", False
-    return "lost", f"was lost: {shorten(' '.join(str(error).split()), 1000)}", False
+    return "lost", f"was lost: {shorten(' '.join(hide(str(error)).split()), 1000)}", False

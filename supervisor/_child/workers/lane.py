@@ -60,6 +60,7 @@ class Lane:
         self._declining = False
         self._origins: Sequence[int] = ()
         self._bundle_id = self.attempt = 0
+        self._culprits_secrets: set[str] = set()
 
     def _time_calls(self, fd: int) -> None:
         from supervisor._child.workers.stopwatch import WAIT_FOR_ROOM, WAIT_FOR_WORK, Stopwatch
@@ -192,7 +193,9 @@ class Lane:
             result, self._sender.unencodable = self._sender.unencodable, NOTHING
             if result is not NOTHING and self._work.encoder is None:
                 error.add_note(f"while pickling a result of type {type(result).__name__}")
-            caught, item = capture(error), self._describe_culprit(chunks, result)
+            self._culprits_secrets.clear()
+            item = self._describe_culprit(chunks, result)
+            caught = capture(error, secrets=self._culprits_secrets)
             self._sender.send(protocol.GOING_ON)
             sort = protocol.RETRIED if isinstance(error, self._work.retry_on) else protocol.NOT_RETRIED
             sort = protocol.OF_THE_WHOLE_LIST if isinstance(error, OneForMany) else sort
@@ -205,7 +208,8 @@ class Lane:
         )[0]
         if not argument or not self._work.describes_items:
             return None
-        return items.describe_encoded(argument, self._link.arena, batched=self._work.batch is not None)
+        batched = self._work.batch is not None
+        return items.describe_encoded(argument, self._link.arena, batched=batched, secrets=self._culprits_secrets)
 
 
 def _batches(arguments: Iterator[Any], size: int) -> Iterator[list[Any]]:

@@ -14,6 +14,7 @@ from supervisor._core.text import FORMULA_SIGNS, printable, shorten
 from supervisor._state import database, lock
 from supervisor._state.records import DATABASE, RunRecord, StateError, UnusableState
 from supervisor._state.store import Store
+from supervisor._wire.hiding import hide
 
 _COLUMNS = ("run", "name", "started_at", "ended_at", "outcome", "results", "skipped", "has_error", "errors")
 _ERROR_CHARACTERS = 120
@@ -71,7 +72,7 @@ def as_text(value: object) -> str:
 def _runs(store: Store) -> list[RunRecord]:
     """A run with no outcome is the running daemon's, or else its supervisor has died."""
     holders = {lock.holder(store.path.parent)}
-    runs = store.runs()
+    runs = [run._replace(errors=list(map(hide, run.errors))) for run in store.runs()]  # an earlier release did not
     holders.add(lock.holder(store.path.parent))  # one may have started, or ended, as we read
     for at, run in enumerate(runs):
         if run.outcome is None and holders != {None}:

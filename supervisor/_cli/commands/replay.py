@@ -30,10 +30,12 @@ from supervisor._daemon.plan import stage_names
 from supervisor._daemon.resume.kept_items import items_now
 from supervisor._runtime.group.spec import path_with
 from supervisor._state.records import KeptCall
+from supervisor._wire.hiding import remember
 from supervisor._wire.named import BadName, resolve
 from supervisor._wire.page import Page
 from supervisor._wire.pickling import load_stored
-from supervisor._wire.tracebacks import format_exception, is_own
+from supervisor._wire.tracebacks import is_own
+from supervisor._wire.wrapper import capture
 
 
 class _Call(NamedTuple):
@@ -55,6 +57,7 @@ def replay(file: str, folder: Path, *, debug: bool, number: int | None) -> None:
     try:
         call = resolve(stage.call)
         items = [load_stored(data, list(map(bytearray, buffers))) for _, (data, *buffers) in items_now(kept)]
+        remember(items)
         # There is no exception to stop at after a crash or a hang, so the debugger gets in first.
         steps_in = debug and kept.failure.kind != "exception"
         show = partial(_show, is_encoded=is_encoded)
@@ -63,7 +66,8 @@ def replay(file: str, folder: Path, *, debug: bool, number: int | None) -> None:
     except BadName as error:
         raise BadConfig(str(error)) from None
     except BaseException as error:
-        say(format_exception(error).rstrip())
+        _, _, traceback, _ = capture(error)
+        say(traceback.rstrip())
         if debug and error.__traceback__ is not None:
             _examine(error)
         sys.exit(1)

@@ -12,6 +12,7 @@ from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._daemon.stops import Stops, Urgency
 from supervisor._runtime.group.group import Group
+from supervisor._wire.hiding import hide
 
 COMPLETED, FAILED, BAD_USAGE = 0, 1, 2
 
@@ -25,7 +26,7 @@ async def carry_out(command: Callable[[str, Console], Awaitable[int]], file: str
         console.refuse(file, str(error))
         return BAD_USAGE
     except OSError as error:
-        console.refuse(file, f"cannot start: {error}")
+        console.refuse(file, hide(f"cannot start: {error}"))
         return FAILED
     finally:
         await console.close()

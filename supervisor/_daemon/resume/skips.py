@@ -52,11 +52,11 @@ class Skips:
         else:
             self.failed_calls.append(record)
 
-    def note_malformed(self, position: int, line: str, problem: str) -> None:
+    def note_malformed(self, position: int, line: str, problem: str, shown: str | None = None) -> None:
         source = self._engine.worker_sets[0]
         pid = next((each.record.pid for each in source.processes.values()), None)
         failure = new_failure(source.spec.names[0], "exception", problem, type="BadInput", pid=pid)
-        failure.item = items.describe(line)
+        failure.item = items.describe(line if shown is None else shown)
         self._engine.group.findings.skip(failure)
         self._add(KeptCall(None, position, failure, [KeptItem(position, [pickle.dumps(line)])], at=timestamp()))
 

@@ -22,6 +22,7 @@ from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._wire import page, protocol
 from supervisor._wire.frames import Message
+from supervisor._wire.hiding import hide, remember
 from supervisor._wire.linux import private_memory
 from supervisor._wire.page import Page, create_page_file
 from supervisor._wire.tracebacks import tidy_dump
@@ -52,6 +53,7 @@ class ChildProcess:
         self._hang: str | None = None
         self._was_dismissed = False
         self._deadline = Timer(group.reactor, lambda: self._step(Event.DEADLINE))
+        remember([dict(spec.env), spec.settings if spec.role == "command" else None])
         with Descriptors(spec.name) as fds:
             control = fds.socket("control")
             pipes = {name: fds.pipe(name) for name in ("stdout", "stderr") if name not in spec.fds}
@@ -166,7 +168,7 @@ class ChildProcess:
         evidence.in_pipeline = self.spec.role == "worker"
         failure = evidence.failure
         failure.stage, failure.rank, failure.pid = self.spec.stage, self.spec.rank, self.record.pid
-        failure.item_index, failure.item = index, item
+        failure.item_index, failure.item = index, item and hide(item)
         return evidence
 
     def keep(self, evidence: Evidence) -> Evidence:

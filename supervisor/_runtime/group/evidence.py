@@ -10,11 +10,16 @@ from supervisor._core.failure.logscan import last_traceback
 from supervisor._core.report import Failure, Kind
 from supervisor._core.text import describe_size
 from supervisor._runtime.loop.machine import OomKills
+from supervisor._wire.hiding import hide
 from supervisor._wire.wrapper import Caught
 
 
-def new_failure(process: str, kind: Kind, message: str, **details: Any) -> Failure:
-    return Failure(process=process, host=socket.gethostname(), kind=kind, message=message, **details)
+def new_failure(process: str, kind: Kind, message: str, traceback: str | None = None, **details: Any) -> Failure:
+    """A child has masked what it says, but it does not know all the secrets that we do."""
+    message, traceback = hide(message), traceback and hide(traceback)
+    return Failure(
+        process=process, host=socket.gethostname(), kind=kind, message=message, traceback=traceback, **details
+    )
 
 
 def evidence_of(caught: Caught, process: str, at: float | None = None, *, after_stop: bool = False) -> Evidence:

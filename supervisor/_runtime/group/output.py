@@ -12,12 +12,15 @@ from supervisor._core.text import describe_size
 from supervisor._runtime.group.spec import Route, Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Reactor, Timer
+from supervisor._wire.hiding import hide
 from supervisor._wire.protocol import NEWLINE_IN_RECORD
 
 _READ_SIZE = 8 * KIB  # little, so that a talkative child takes turns with everything else
 _FIRST_REDRAW_PAUSE, _LONGEST_REDRAW_PAUSE = 1.0, 10.0
 _TAIL_LINES_OF_A_RANK = 2000  # torch follows an error with hundreds of lines of stacks
 _RECORD = re.compile(r"(DEBUG|INFO|WARNING|ERROR|CRITICAL):([\w.]+):(.*)", re.DOTALL)
+_FRAME = re.compile(r'[ |]*+File ".*", line \d')
+_ANY_FRAME = 'File "", line 1\n'  # after which `mask` takes a line for source code
 
 
 class Output:
@@ -69,7 +72,7 @@ class Output:
         self._redraw_pause = min(2 * self._redraw_pause, _LONGEST_REDRAW_PAUSE)
         for stream in self._streams:
             if stream.is_redrawn and (drawing := stream.text).strip():
-                self._log(stream, "info", drawing)
+                self._log(stream, "info", hide(drawing))
             stream.is_redrawn = False
 
     def _end(self, stream: "_Stream") -> None:
@@ -82,9 +85,12 @@ class Output:
     def _emit(self, stream: "_Stream") -> None:
         line = stream.take_line()
         if record := _RECORD.fullmatch(line):
-            line = line.replace(NEWLINE_IN_RECORD, "\n")
-            level, event, fields = record[1].lower(), line[record.start(3) :], {"logger": record[2]}
+            level, fields = record[1].lower(), {"logger": record[2]}
+            event = hide(record[3].replace(NEWLINE_IN_RECORD, "\n"))
+            line = line[: record.start(3)] + event
         else:
+            is_source, stream.has_named_a_frame = stream.has_named_a_frame, bool(_FRAME.match(line))
+            line = hide(_ANY_FRAME + line).partition("\n")[2] if is_source else hide(line)
             level, event, fields = "info", line, {}
         self.tail.extend(line.split("\n"))
         self._log(stream, level, event, **fields)
@@ -102,6 +108,7 @@ class _Stream:
         self.fd = fd
         self.line = b""
         self.is_redrawn = False  # since it was last shown
+        self.has_named_a_frame = False  # in its last line
         self._left_out = 0
 
     def extend(self, piece: bytes) -> None:

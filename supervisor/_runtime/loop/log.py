@@ -13,6 +13,7 @@ from typing import Any
 
 from supervisor._core.limits import MAX_UNWRITTEN_LOG_BYTES
 from supervisor._core.text import printable, shorten
+from supervisor._wire.hiding import hide
 
 _FLUSH_SECONDS = 1.0
 _SHOWN_CHARACTERS = 8000
@@ -118,6 +119,8 @@ def log(level: str, event: str, **fields: object) -> None:
 
     A child's output has the fields `process` and `stream`, and `logger` if it is a `logging` record.
     """
+    if "stream" not in fields:  # `output` has masked those
+        event = hide(event)
     # A program that has not imported it has not configured it. With rich installed, the import takes 8 MiB and 0.1 s.
     structlog: Any = sys.modules.get("structlog")
     with suppress(Exception):

@@ -13,6 +13,7 @@ from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.tasks.task import Errand
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
+from supervisor._wire.hiding import hide
 
 _PATIENCE = 5.0  # the item's class may need a slow import
 _MOST_PLAIN_BYTES = 1024 * 1024
@@ -26,7 +27,7 @@ def describe_item(group: Group, arena: Arena | None, failure: Failure, chunks: l
 
     def on_end(errand: Errand) -> None:
         if errand.returned is not None:
-            failure.item = pickle.loads(errand.returned)  # a string of our own making
+            failure.item = hide(pickle.loads(errand.returned))  # a string of our own making
         chunks.clear()  # which kept their slots claimed
 
     chunks = list(chunks)

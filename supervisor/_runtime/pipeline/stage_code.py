@@ -7,6 +7,7 @@ from supervisor._core.callables import is_class
 from supervisor._core.limits import MIB
 from supervisor._core.options import Stage
 from supervisor._wire.by_value.versions import Versions
+from supervisor._wire.hiding import remember
 from supervisor._wire.protocol import Assignment
 
 _WATCHED_BYTES = 8 * MIB  # of one value; each pass pays for looking
@@ -14,6 +15,7 @@ _WATCHED_BYTES = 8 * MIB  # of one value; each pass pays for looking
 
 class StageCode:
     def __init__(self, stage: Stage, assignment: Assignment, *, shares_memory: bool) -> None:
+        remember(dict(stage.kwargs))
         self._stage = stage
         self._kwargs = {} if is_class(stage.call) else stage.kwargs  # a constructor has had its own for good
         self._versions = Versions(_WATCHED_BYTES, shares_memory=shares_memory)
