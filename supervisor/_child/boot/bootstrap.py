@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from setproctitle import setproctitle
 
 from supervisor._child import context, forks, signals, stacks
-from supervisor._child.boot import environment, preloading, reexec
+from supervisor._child.boot import bytecode, environment, preloading, reexec
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
 from supervisor._child.imports import import_own
@@ -152,6 +152,8 @@ def _become_python_child(spec: dict[str, Any], control: Control, fds: dict[str, 
 
 def _set_up_interpreter(spec: dict[str, Any]) -> None:
     sys.path[:], sys.argv[:] = spec["path"], spec["argv"]
+    if spec["folder"]:
+        bytecode.distrust_older_than_source(spec["folder"])
     forks.watch()
     if spec["log_level"] != logging.root.level:
         logging.root.setLevel(spec["log_level"])

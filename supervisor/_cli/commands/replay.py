@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 from supervisor._child import context
 from supervisor._child.awaiting import awaited, outcome_of
+from supervisor._child.boot import bytecode
 from supervisor._child.control import Control
 from supervisor._child.formats import jsonl
 from supervisor._child.formats.jsonl_writer import for_terminal
@@ -115,6 +116,7 @@ def _pose_as_worker(config: Config, kept: KeptCall) -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     os.chdir(config.folder)
     sys.path[:] = path_with(config.folder)
+    bytecode.distrust_older_than_source(str(config.folder))
     page = Page(None, 0)
     page.shared = True  # With this and `outlives_errors`, nothing is said on the control socket that we lack.
     identity = context.Current(kept.failure.process, kept.stage, index=0, count=1, seed=config.options.seed or 0)

@@ -70,6 +70,7 @@ class Spec:
             "is_preloaded": False,
             "afresh": self.role != "command" and any(map(self._changes_start_up, self.env)),
             "cwd": cwd,
+            "folder": folder and os.path.join(here, folder),
             "path": [os.path.normpath(os.path.join(here, entry)) for entry in path],
             "argv": [str(argument) for argument in sys.argv],
             "lanes": self.lanes,
