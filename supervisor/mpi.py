@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from supervisor._wire.hiding import hide
+from supervisor._core.failure.hiding import hide
 from supervisor._wire.tracebacks import secrets_around
 
 __all__ = ["install_abort_hook"]

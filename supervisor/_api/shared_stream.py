@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from supervisor._api.base_stream import BaseStream
 from supervisor._core.callables import run_blocking
 from supervisor._core.dataflow.chunk import Chunk
+from supervisor._core.failure.hiding import hide
 from supervisor._runtime.group.findings import raise_as_it_was
 from supervisor._runtime.requests.open_stream import OpenStream
 from supervisor._runtime.requests.shared_runner import SharedRunner
-from supervisor._wire.hiding import hide
 
 T = TypeVar("T")
 Items = Iterable[Any] | AsyncIterable[Any]

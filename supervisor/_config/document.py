@@ -10,10 +10,10 @@ from typing import Any
 
 from supervisor._child.formats.decoding import encoding_of, undecodable
 from supervisor._core.checks import is_deeper_than
+from supervisor._core.failure.hiding import hide, remember
 from supervisor._core.limits import MAX_TOML_DEPTH, MIB
 from supervisor._core.refusal import BadRequest
 from supervisor._core.report import Failure
-from supervisor._wire.hiding import hide, remember
 from supervisor._wire.named import is_mistake
 
 _MAX_FILE_BYTES = 16 * MIB

@@ -9,8 +9,8 @@ from supervisor._config.cluster_table import CLUSTER_KEYS
 from supervisor._config.document import expand
 from supervisor._config.formats import SINKS, SOURCES
 from supervisor._config.process_table import PROCESS_KEYS, RESTART_KEYS
+from supervisor._core.failure.hiding import remember
 from supervisor._core.options import PipelineOptions, Stage
-from supervisor._wire.hiding import remember
 from supervisor._wire.named import suggestion
 
 Keys = Mapping[str, Callable[[object], object]]

@@ -8,10 +8,10 @@ from dataclasses import asdict, fields
 from itertools import groupby
 from typing import Any
 
+from supervisor._core.failure.hiding import hide
 from supervisor._core.report import Failure
 from supervisor._core.text import printable
 from supervisor._state.records import KeptCall, KeptFile, KeptItem, Move
-from supervisor._wire.hiding import hide
 from supervisor._wire.notes import signature_of
 
 

@@ -12,12 +12,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from supervisor._core.dataflow.chunk import INTS, JSON, PICKLES, RAW, SHARED, TEXT, Chunk, Slot
+from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.secret_values import SEARCHED_CHARACTERS, secrets_in
 from supervisor._core.limits import KIB, MAX_ITEM_BYTES, MIB
 from supervisor._core.text import describe_size, shorten
 from supervisor._wire import pickling, shipping
 from supervisor._wire.arena import Arena, Region, Unwritten
-from supervisor._wire.hiding import hide
 
 # From this size on, a frame of its own costs an item less than two trips through sockets.
 LARGE = 32 * KIB

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import dropwhile
 from types import FrameType, TracebackType
 
+from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.secret_values import secrets_in
-from supervisor._wire.hiding import hide
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _BOOT_FILE = "<string>"

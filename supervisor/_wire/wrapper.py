@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
+from supervisor._core.failure.hiding import hide
 from supervisor._wire import definitions, shipping
-from supervisor._wire.hiding import hide
 from supervisor._wire.tracebacks import format_exception, is_own, secrets_around
 
 Caught = tuple[str, str, str, bytes | None]  # type, message, traceback, pickle

@@ -23,6 +23,7 @@ from supervisor._config.document import BadConfig
 from supervisor._config.formats import FileSink
 from supervisor._core import callables
 from supervisor._core.drop import DROP
+from supervisor._core.failure.hiding import remember
 from supervisor._core.failure.wording import gist
 from supervisor._core.options import Stage
 from supervisor._core.refusal import BadRequest, CannotDo
@@ -31,7 +32,6 @@ from supervisor._daemon.plan import stage_names
 from supervisor._daemon.resume.kept_items import items_now
 from supervisor._runtime.group.spec import path_with
 from supervisor._state.records import KeptCall
-from supervisor._wire.hiding import remember
 from supervisor._wire.named import BadName, resolve
 from supervisor._wire.page import Page
 from supervisor._wire.pickling import load_stored

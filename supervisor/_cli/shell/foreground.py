@@ -10,9 +10,9 @@ from supervisor._cli.shell.own_process import heeded_signals, reap_strangers
 from supervisor._cli.show.console import Console
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
+from supervisor._core.failure.hiding import hide
 from supervisor._daemon.stops import Stops, Urgency
 from supervisor._runtime.group.group import Group
-from supervisor._wire.hiding import hide
 
 COMPLETED, FAILED, BAD_USAGE = 0, 1, 2
 

@@ -7,6 +7,7 @@ import time
 
 from supervisor._core import lifecycle
 from supervisor._core.failure.blame import Evidence
+from supervisor._core.failure.hiding import hide, remember
 from supervisor._core.failure.logscan import last_dump
 from supervisor._core.lifecycle import Action, Event, State
 from supervisor._core.report import Ended, Failure, Kind, ProcessRecord
@@ -22,7 +23,6 @@ from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._wire import page, protocol
 from supervisor._wire.frames import Message
-from supervisor._wire.hiding import hide, remember
 from supervisor._wire.linux import private_memory
 from supervisor._wire.page import Page, create_page_file
 from supervisor._wire.tracebacks import tidy_dump

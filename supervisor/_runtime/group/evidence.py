@@ -6,11 +6,11 @@ import time
 from typing import Any
 
 from supervisor._core.failure.blame import Evidence
+from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.logscan import last_traceback
 from supervisor._core.report import Failure, Kind
 from supervisor._core.text import describe_size
 from supervisor._runtime.loop.machine import OomKills
-from supervisor._wire.hiding import hide
 from supervisor._wire.wrapper import Caught
 
 

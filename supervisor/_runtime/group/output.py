@@ -7,12 +7,12 @@ import termios
 from array import array
 from collections import deque
 
+from supervisor._core.failure.hiding import hide
 from supervisor._core.limits import KIB, MAX_LINE_BYTES, TAIL_LINES
 from supervisor._core.text import describe_size
 from supervisor._runtime.group.spec import Route, Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Reactor, Timer
-from supervisor._wire.hiding import hide
 from supervisor._wire.protocol import NEWLINE_IN_RECORD
 
 _READ_SIZE = 8 * KIB  # little, so that a talkative child takes turns with everything else

@@ -11,9 +11,9 @@ from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
+from supervisor._core.failure.hiding import hide
 from supervisor._core.limits import MAX_UNWRITTEN_LOG_BYTES
 from supervisor._core.text import printable, shorten
-from supervisor._wire.hiding import hide
 
 _FLUSH_SECONDS = 1.0
 _SHOWN_CHARACTERS = 8000

@@ -7,13 +7,13 @@ from typing import NoReturn
 
 from supervisor._child.tasks.errands import describe_call
 from supervisor._core.dataflow.chunk import INTS, JSON, PICKLES, RAW, TEXT, Chunk
+from supervisor._core.failure.hiding import hide
 from supervisor._core.report import Failure
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.tasks.task import Errand
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
-from supervisor._wire.hiding import hide
 
 _PATIENCE = 5.0  # the item's class may need a slow import
 _MOST_PLAIN_BYTES = 1024 * 1024

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from supervisor._core.callables import is_class
+from supervisor._core.failure.hiding import remember
 from supervisor._core.limits import MIB
 from supervisor._core.options import Stage
 from supervisor._wire.by_value.versions import Versions
-from supervisor._wire.hiding import remember
 from supervisor._wire.protocol import Assignment
 
 _WATCHED_BYTES = 8 * MIB  # of one value; each pass pays for looking
