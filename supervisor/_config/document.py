@@ -1,5 +1,6 @@
 """From the bytes of a TOML file to its tables, with `${NAME}` filled in."""
 
+import io
 import os
 import re
 import tomllib
@@ -8,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from supervisor._child.formats.decoding import encoding_of, undecodable
+from supervisor._child.formats.decoding import Unreadable, bad_byte_in, encoding_of, errors_for
 from supervisor._core.checks import is_deeper_than
 from supervisor._core.failure.hiding import hide, remember
 from supervisor._core.limits import MAX_TOML_DEPTH, MIB
@@ -128,11 +129,14 @@ def read_text(path: str) -> str:
     if len(data) > _MAX_FILE_BYTES:
         raise BadConfig(f"is over {_MAX_FILE_BYTES // MIB} MiB; is it the input, and not the TOML file?")
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding_of(data)))
-    except UnicodeDecodeError as error:
-        before, problem = undecodable(error)
-        line = before.count("\n") + 1
-        raise BadConfig(f"line {line}: {problem}") from None
+        encoding = encoding_of(data)
+        lines = io.TextIOWrapper(io.BytesIO(data), encoding, errors_for(encoding)).readlines()
+    except (Unreadable, UnicodeError) as error:
+        raise BadConfig(f"cannot be read: {error}") from None
+    for number, line in enumerate(lines, 1):
+        if problem := bad_byte_in(line):
+            raise BadConfig(f"line {number}: {problem}")
+    return "".join(lines)
 
 
 def _nearest_file(path: str) -> str:

@@ -15,6 +15,7 @@ from supervisor._child.formats import (
     watching,
 )
 from supervisor._child.formats.compression import Codec, codec_named_by
+from supervisor._child.formats.csv_layout import Dialect
 from supervisor._child.formats.parquet import parquet_reader, parquet_writer
 from supervisor._child.formats.reading import Bookmark, Reading
 from supervisor._child.formats.writing import Format
@@ -102,9 +103,7 @@ SOURCES = {
     "files": SourceFormat(("watch", "retake_changed", "move_done", "move_failed"), "pattern", _open_files),
     "lines": SourceFormat(("on_error", "max_skipped"), "file", partial(_open_file, sources.lines)),
     "jsonl": SourceFormat(("on_error", "max_skipped"), "file", partial(_open_file, sources.jsonl)),
-    "csv": SourceFormat(
-        ("on_error", "max_skipped", *csv_reader.Dialect._fields), "file", partial(_open_file, csv_reader.rows)
-    ),
+    "csv": SourceFormat(("on_error", "max_skipped", *Dialect._fields), "file", partial(_open_file, csv_reader.rows)),
     "parquet": SourceFormat(("columns",), "file", partial(_open_file, parquet_reader.rows)),
 }
 SINKS = {

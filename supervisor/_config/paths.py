@@ -7,6 +7,7 @@ import stat
 from pathlib import Path
 
 from supervisor._child.formats.listing import Listing
+from supervisor._child.formats.parquet.parquet_folders import pattern_of
 from supervisor._child.formats.reading import STANDARD_STREAM, is_pattern
 from supervisor._child.formats.writing import ShardNames
 from supervisor._config.config import Config
@@ -36,6 +37,10 @@ def check_paths(
                 _check_matches(pattern, config.folder)
         case _ if config.reads_stdin:
             precious["the source"] = 0
+        case Source("parquet", path) if (config.folder / path).is_dir():
+            pattern = pattern_of(path, str(config.folder))
+            if needs_input:
+                _check_matches(pattern, config.folder, "parquet")
         case Source(key, path, reads="file") if is_pattern(path, str(config.folder)):
             pattern = path
             if needs_input:

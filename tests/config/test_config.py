@@ -52,7 +52,7 @@ def test_durations_sizes_and_the_environment(load, monkeypatch):
     assert stage.kwargs == {"deep": ["3", "${N}", "$5", ""]}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_file_saved_on_windows(load, encoding):
     assert load(f'name = "café"\n{SOURCE}'.replace("\n", "\r\n").encode(encoding)).name == "café"
 
@@ -65,6 +65,7 @@ def test_file_saved_on_windows(load, encoding):
         ("grace = 5s\n", "line 1: not valid TOML: Expected newline"),
         ('name = "a\n', "a closing quote is missing"),
         (b'\nname = "caf\xe9"', "line 2: byte 0xe9 is not valid UTF-8"),
+        ('name = "a"'.encode("utf-16-le"), "UTF-16 without a byte order mark"),
         ("[sorce]\n", "unknown key 'sorce'; did you mean 'source'?"),
         (STAGE + "wokers = 2", "stage 1: unknown key 'wokers'; did you mean 'workers'?"),
         (STAGE + "grace = 2", "stage 1: unknown key 'grace'; it belongs at the top of the file"),

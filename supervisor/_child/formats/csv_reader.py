@@ -4,23 +4,18 @@ import csv
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from itertools import chain, islice
 
-from supervisor._child.formats.decoding import TOO_LONG, bad_byte_in
+from supervisor._child.formats.csv_layout import Ambiguous, Dialect, Layout, layout_of, shows_layout
+from supervisor._child.formats.decoding import bad_byte_in
 from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.reading import Block, InLists, Reading
 from supervisor._child.formats.sources import lines_in
 from supervisor._core.limits import MAX_INPUT_LINE
 
-_OTHER_DELIMITERS = {";": '";"', "\t": '"\\t"', "|": '"|"'}
 _BETWEEN_CELLS = "\x1f"  # which `strip` takes for white space, so that a row of empty cells is blank
-
-
-class Dialect(NamedTuple):
-    delimiter: str | None = None
-    encoding: str | None = None
-    header_row: int | None = None  # by default the first that is not empty
-    columns: list[str] | None = None  # in place of the header's names
+_LINES_THAT_SHOW_THE_LAYOUT = 50
+_OLDER_BAD_BYTES = {0xDC00 + byte: 0xDD00 + byte for byte in range(128, 256)}  # in other encodings than UTF-8
 
 
 def rows(path: str, reading: Reading, **options: object) -> InLists:
@@ -32,7 +27,8 @@ def rows(path: str, reading: Reading, **options: object) -> InLists:
             raise block.bad(block.first + place, row)
         return row  # type: ignore[no-any-return]
 
-    blocks = reading.follow(path, lambda each: _File(each, dialect).blocks())
+    older_form = _with_older_bad_bytes if dialect.encoding else None
+    blocks = reading.follow(path, lambda each: _File(each, dialect).blocks(), older_form=older_form)
     return InLists(some for block in blocks for some in reading.sift(block, partial(checked, block)))
 
 
@@ -42,17 +38,21 @@ class _File:
         self._dialect = dialect
         self._block = Block(file.path, "row", 1, [], [])
         self._names: list[str] | None = None
-        self._is_checked = False  # whether its first row has shown the delimiter to be right
+        self._has_rows = False
         self._lines_left = 0  # of those that have been read, for which no row need wait
 
     def blocks(self) -> Iterator[Block]:
-        number = 0
+        lists, number = self._lists_of_lines(), 0
+        start = self._start_of(lists)
         try:
-            for number, cells in enumerate(self._records(), 1):
-                self._add(number, cells)
+            layout = layout_of(start[: _LINES_THAT_SHOW_THE_LAYOUT + (self._dialect.header_row or 0)], self._dialect)
+            for number, cells in enumerate(self._records(self._counted(chain([start], lists)), layout), 1):
+                self._add(number, cells, layout.header_row)
                 if not self._lines_left:
                     yield self._block
                     self._block = self._block._replace(first=number + 1, lines=[], rows=[])
+        except Ambiguous as error:
+            raise self._block.bad(error.row, str(error)) from None
         except csv.Error as error:
             yield self._block
             hint = "; or set delimiter" if self._dialect.delimiter is None else ""
@@ -63,9 +63,33 @@ class _File:
         if self._names is None and self._dialect.header_row:
             raise self._block.bad(number, f"the file ends before header_row = {self._dialect.header_row}")
 
-    def _records(self) -> Iterator[list[str]]:
+    def _lists_of_lines(self) -> Iterator[list[str]]:
+        for block in lines_in(self._file, self._dialect.encoding, keeps_ends=True):
+            if block.problem:
+                raise block.bad(block.first, block.problem)
+            yield block.lines
+
+    def _start_of(self, lists: Iterator[list[str]]) -> list[str]:
+        """The lines by which the layout is judged. From a pipe, the first row waits for no later one."""
+        above = (self._dialect.header_row or 1) - 1
+        start: list[str] = []
+        for lines in lists:
+            start += lines
+            if len(start) >= above + _LINES_THAT_SHOW_THE_LAYOUT:
+                break
+            if not self._file.is_on_disk and shows_layout(start[above:], self._dialect):
+                break
+        return start
+
+    def _counted(self, lists: Iterator[list[str]]) -> Iterator[str]:
+        for lines in lists:
+            for self._lines_left, line in zip(reversed(range(len(lines))), lines, strict=True):
+                yield line
+
+    def _records(self, lines: Iterator[str], layout: Layout) -> Iterator[list[str]]:
         """A header with a space after every delimiter shows that such spaces are no part of a cell."""
-        lines, delimiter, is_spaced = self._lines(), self._dialect.delimiter or ",", False
+        delimiter, is_spaced = layout.delimiter, False
+        yield from islice(csv.reader(lines, delimiter=delimiter), (layout.header_row or 1) - 1)
         read = partial(csv.reader, delimiter=delimiter, strict=True)
         for cells in read(lines):
             if is_spaced := len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:]):
@@ -75,27 +99,18 @@ class _File:
                 break
         yield from read(lines, skipinitialspace=is_spaced)
 
-    def _lines(self) -> Iterator[str]:
-        encoding = self._dialect.encoding
-        for block in lines_in(self._file, encoding):
-            for self._lines_left, line in zip(reversed(range(len(block.lines))), block.lines, strict=True):
-                if line.startswith(TOO_LONG):
-                    raise block.bad(block.first, str(bad_byte_in(line)))
-                yield f"{line}\n"
-
-    def _add(self, number: int, cells: list[str]) -> None:
-        line, row = _BETWEEN_CELLS.join(cells).replace("\n", " "), None
+    def _add(self, number: int, cells: list[str], header_row: int | None) -> None:
+        line, row = _BETWEEN_CELLS.join(cells), None
+        if "\n" in line or "\r" in line:
+            line = line.replace("\r\n", " ").replace("\r", " ").replace("\n", " ")
         if self._names is not None and line.strip():
             row = self._row_of(number, cells, line)
-        elif self._names is None and (
-            number == self._dialect.header_row or (not self._dialect.header_row and line.strip())
-        ):
+        elif self._names is None and (number == header_row or (not header_row and line.strip())):
             self._names = self._names_in(number, cells, line)
         self._block.lines.append("" if row is None else line)
         self._block.rows.append(row)
 
     def _names_in(self, number: int, cells: list[str], line: str) -> list[str]:
-        self._check_delimiter(number, cells)
         names = self._dialect.columns or [cells[0].removeprefix("\ufeff"), *cells[1:]] if cells else []
         while names and not names[-1].strip():  # a spreadsheet pads each row to the widest
             names = names[:-1]
@@ -111,26 +126,20 @@ class _File:
     def _row_of(self, number: int, cells: list[str], line: str) -> dict[str, str] | str:
         """Or what is wrong with it."""
         assert self._names is not None
-        width, is_first = len(self._names), not self._is_checked
-        if is_first and width == 1:
-            self._check_delimiter(number, cells[:1])
-        self._is_checked = True
-        if len(cells) < width or "".join(cells[width:]).strip():
+        width, is_first, self._has_rows = len(self._names), not self._has_rows, True
+        if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
             problem = f"it has {len(cells)} cells, and the header has {width} names"
+            if len(cells) > width and not self._dialect.header_row and number <= _LINES_THAT_SHOW_THE_LAYOUT:
+                problem += "; if that is a title, set header_row"
             if is_first and not self._dialect.header_row and width < len(cells):  # and no row would fit
-                raise self._block.bad(number, f"{problem}; if that is a title, set header_row")
+                raise self._block.bad(number, problem)
             return problem
         return (not line.isascii() and self._bad_byte_in(line)) or dict(zip(self._names, cells, strict=False))
-
-    def _check_delimiter(self, number: int, cells: list[str]) -> None:
-        if self._dialect.delimiter is None and cells:
-            for other, spelled in _OTHER_DELIMITERS.items():
-                if sum(cell.count(other) for cell in cells) >= len(cells):
-                    title = "" if self._names is None else ", and header_row if the first row is a title"
-                    raise self._block.bad(
-                        number, f'cells seem to be separated by {other!r}; set delimiter = {spelled} (or ","){title}'
-                    )
 
     def _bad_byte_in(self, line: str) -> str | None:
         problem = bad_byte_in(line, self._dialect.encoding)
         return problem and f'{problem}, or set encoding, such as "cp1252"'
+
+
+def _with_older_bad_bytes(line: str) -> str:
+    return line if line.isascii() else line.translate(_OLDER_BAD_BYTES)

@@ -1,90 +1,82 @@
-"""From the bytes of a file, as people save them, to its text."""
+"""From the bytes of a file to its text. A byte that cannot be decoded stays as a surrogate, which no good text has."""
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
+from itertools import chain
 
-from supervisor._child.formats.compression import Codec, codec_of
-from supervisor._core.limits import MAX_INPUT_LINE
+from supervisor._child.formats.compression import Damaged, codec_of
 
 _CHUNK_BYTES = 64 * 1024
+_LONGEST_MAGIC = 10
 _NOT_TEXT = {b"PK\x03\x04": "this is zip data; unpack it first", b"PAR1\x15": "this is Parquet; use that key"}
-
-# A byte that cannot be decoded stays in its line as one of these plus its value: a surrogate, as no good text has.
-_BAD_IN_UTF8, _BAD_IN_OTHERS = 0xDC00, 0xDD00
-TOO_LONG = "\udeff"  # likewise, before the start of a line that is cut off
-_MARK_BAD_BYTES = "supervisor.mark"
+_ENCODINGS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+    (codecs.BOM_UTF8,): "utf-8-sig",
+}
+_UNMARKED_UTF16 = re.compile(rb"([^\0]\0){2}|(\0[^\0]){2}")  # which is valid UTF-8, of other characters
 
 
 class Unreadable(Exception):
     """No more text can be had from the file."""
 
 
-def texts(stream: io.BufferedReader, encoding: str | None = None) -> Iterator[str]:
-    """The text as it arrives, with every line ending as a newline. Look through it with `bad_byte_in`."""
-    chunks = _chunks(stream)
-    chunk = next(chunks, b"")
-    codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
-    decoder = codecs.getincrementaldecoder(encoding or encoding_of(chunk))(_MARK_BAD_BYTES)
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    while chunk:
-        yield newlines.decode(decoder.decode(chunk))
-        chunk = next(chunks, b"")
-    yield newlines.decode(decoder.decode(b"", final=True), final=True)
+def texts(stream: io.BufferedIOBase, path: str, encoding: str | None = None) -> Iterator[str]:
+    """The text as it arrives, for which `TextIOWrapper` has no call. Look through it with `bad_byte_in`."""
+    start, chunks = _with_start(_contents(stream, path))
+    encoding = encoding_of(start, encoding)
+    try:
+        yield from codecs.iterdecode(chunks, encoding, errors_for(encoding))
+    except UnicodeError as error:
+        raise Unreadable(f"this is not valid {encoding.upper()}: {getattr(error, 'reason', error)}") from None
+
+
+def encoding_of(start: bytes, given: str | None = None) -> str:
+    """The encoding of a text that begins with `start`. Its decoder drops the byte order mark, if any."""
+    marked = next((name for marks, name in _ENCODINGS.items() if start.startswith(marks)), given)
+    if marked is None and _UNMARKED_UTF16.match(start):
+        raise Unreadable("this looks like UTF-16 without a byte order mark; save the file as UTF-8")
+    return marked or "utf-8"
+
+
+def errors_for(encoding: str) -> str:
+    is_wide = codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
+    return "surrogatepass" if is_wide else "surrogateescape"
 
 
 def bad_byte_in(text: str, encoding: str | None = None) -> str | None:
     """What to tell the user, if there is one."""
-    if text.startswith(TOO_LONG):
-        return f"the line is longer than the limit of {MAX_INPUT_LINE:,} characters"
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        mark = ord(text[error.start])
-        encoding = "UTF-8" if mark < _BAD_IN_OTHERS else encoding or "UTF-16 or UTF-32"
-        return f"byte 0x{mark % 256:02x} is not valid {encoding}; save the file as UTF-8"
+        code = ord(text[error.start])
+        if 0xDC80 <= code <= 0xDCFF:
+            return f"byte 0x{code % 256:02x} is not valid {encoding or 'UTF-8'}; save the file as UTF-8"
+        return f"0x{code:04x} is only half of a UTF-16 character; save the file as UTF-8"
     return None
 
 
-def encoding_of(start: bytes) -> str:
-    """The encoding of a text that begins with `start`. Its decoder drops the byte order mark, if any."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[:1] == b"\0":
-        return "utf-16-be"
-    if start[1:2] == b"\0" and start[2:3] != b"\0":
-        return "utf-16-le"
-    return "utf-8-sig"
-
-
-def undecodable(error: UnicodeDecodeError) -> tuple[str, str]:
-    """The good text before a decoding error, and what to tell the user."""
-    before = error.object[: error.start].decode(error.encoding).removeprefix("\ufeff")
-    byte = error.object[error.start]
-    return before, f"byte 0x{byte:02x} is not valid {error.encoding.upper()}; save the file as UTF-8"
-
-
-def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    base = _BAD_IN_UTF8 if error.encoding.startswith("utf-8") else _BAD_IN_OTHERS
-    return "".join(chr(base + byte) for byte in error.object[error.start : error.end]), error.end
-
-
-def _chunks(stream: io.BufferedReader) -> Iterator[bytes]:
-    start = stream.peek(2)
-    if codec := codec_of(start):
-        return _inflated(stream, codec)
+def _contents(stream: io.BufferedIOBase, path: str) -> Iterator[bytes]:
+    start, chunks = _with_start(iter(lambda: stream.read1(_CHUNK_BYTES), b""))
     for magic, advice in _NOT_TEXT.items():
         if start.startswith(magic):
             raise Unreadable(advice)
-    return iter(lambda: stream.read1(_CHUNK_BYTES), b"")
-
-
-def _inflated(stream: io.BufferedReader, codec: Codec) -> Iterator[bytes]:
+    if (codec := codec_of(start, path)) is None:
+        yield from chunks
+        return
     try:
-        with codec.module.open(stream, "rb") as inflating:
-            yield from iter(lambda: inflating.read1(_CHUNK_BYTES), b"")
-    except codec.errors as error:
+        yield from codec.decompress(chunks, _CHUNK_BYTES)
+    except Damaged as error:
         raise Unreadable(f"the {codec.name} data is damaged or cut short ({error})") from None
+
+
+def _with_start(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Enough bytes to tell what they are, and all of them again. A whole line from a pipe waits for no more."""
+    start = b""
+    for chunk in chunks:
+        start += chunk
+        if len(start) >= _LONGEST_MAGIC or b"\n" in start or b"\r" in start:
+            return start, chain([start], chunks)
+    return start, iter([start] if start else [])

@@ -31,6 +31,7 @@ class Block(NamedTuple):
     first: int  # the number of the first in its file
     lines: list[str]  # blank for one that is no item
     rows: Any = None  # whatever the format needs beside them; it is sliced as they are
+    problem: str | None = None  # with its one line, which is not there whole
 
     def bad(self, number: int, problem: str) -> BadInput:
         return BadInput(f"{notes.place_of(self.path, self.unit, number)}: {problem}")

@@ -1,10 +1,12 @@
 """The sources that a file can name without any code and that read lines: `lines` and `jsonl`."""
 
+import io
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
-from supervisor._child.formats.decoding import TOO_LONG, Unreadable, bad_byte_in, texts
+from supervisor._child.formats.decoding import Unreadable, bad_byte_in, texts
 from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.reading import Block, InLists, Reading, warn
 from supervisor._core.checks import is_deeper_than
@@ -14,6 +16,7 @@ from supervisor._wire.notes import place_of
 
 _TOO_DEEP = f"too deep: the limit is {MAX_JSON_DEPTH} levels"
 _SHOWN_OF_A_LONG_LINE = 200
+_CUT_OFF = "\udeff"  # before the start of such a line: it makes that no text, and stored checksums have it
 
 
 def lines(path: str, reading: Reading | None = None) -> InLists:
@@ -56,7 +59,7 @@ def jsonl(path: str, reading: Reading | None = None) -> InLists:
 
 
 def _checked_text(block: Block, place: int) -> str:
-    if problem := bad_byte_in(block.lines[place]):
+    if problem := block.problem or bad_byte_in(block.lines[place]):
         raise block.bad(block.first + place, problem)
     return block.lines[place]
 
@@ -70,8 +73,7 @@ def _checked_json(block: Block, place: int) -> str:
         if not is_deeper_than(MAX_JSON_DEPTH, json_parser()(line)):
             return line
     except json.JSONDecodeError as error:
-        excerpt = line[max(0, error.pos - 40) : error.pos + 40]
-        problem = f"not one JSON value: {error.msg.removesuffix(' at')} at column {error.colno}: {excerpt!r}"
+        problem = f"not one JSON value: {error.msg.removesuffix(' at')} at column {error.colno}"
     except RecursionError:
         pass
     except ValueError as error:
@@ -85,17 +87,17 @@ def blocks_of(path: str) -> Iterator[Block]:
     return lines_in(InputFile(path))
 
 
-def lines_in(file: InputFile, encoding: str | None = None) -> Iterator[Block]:
+def lines_in(file: InputFile, encoding: str | None = None, *, keeps_ends: bool = False) -> Iterator[Block]:
     """The lines that each read completes, with the number of the first. No line waits for a later one."""
     path, number, length = file.path, 1, 0
     unfinished: list[str] | None = []  # None in the rest of a line that is too long
     try:
         with file.open() as stream:
-            for text in texts(stream, encoding):
-                *block, rest = text.split("\n")
+            for *block, rest in _split(texts(stream, path, encoding), keeps_ends):
                 if unfinished is not None and (length := length + len(block[0] if block else rest)) > MAX_INPUT_LINE:
                     start, unfinished = "".join(unfinished[:2])[:_SHOWN_OF_A_LONG_LINE], None
-                    yield Block(path, "line", number, [TOO_LONG + start])
+                    problem = f"the line is longer than the limit of {MAX_INPUT_LINE:,} characters"
+                    yield Block(path, "line", number, [_CUT_OFF + start], problem=problem)
                     number += 1
                 if block:
                     block[:1] = [] if unfinished is None else ["".join([*unfinished, block[0]])]
@@ -111,3 +113,14 @@ def lines_in(file: InputFile, encoding: str | None = None) -> Iterator[Block]:
         raise Block(path, "line", number, []).bad(number, str(error)) from None
     if unfinished is not None:
         yield Block(path, "line", number, ["".join(unfinished)])
+
+
+def _split(pieces: Iterator[str], keeps_ends: bool) -> Iterator[list[str]]:
+    """For each piece, the lines that end in it, and then what follows them."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=not keeps_ends)
+    for piece in chain(pieces, [""]):
+        text = newlines.decode(piece, final=not piece)
+        if keeps_ends:
+            yield io.StringIO(text, newline="").readlines() + [""] * (text[-1:] in ("", "\r", "\n"))
+        else:
+            yield text.split("\n")

@@ -148,11 +148,11 @@ def test_half_a_line_is_left_out_while_its_writer_has_the_file_open(tmp_path, ca
 
 
 def test_half_a_line_is_left_out_if_the_file_has_grown(tmp_path, caplog):
-    (path := tmp_path / "in").write_bytes(b"v\none\n")
+    (path := tmp_path / "in").write_bytes(b"v\n" + b"one\n" * 99)
     values = values_in(path, "csv")
     assert next(values) == "one"
     append(path, b"two\nthr")
-    assert (list(values), "in, line 4 is left out" in caplog.text) == (["two"], True)
+    assert (list(values), "in, line 102 is left out" in caplog.text) == (["one"] * 98 + ["two"], True)
 
 
 @pytest.fixture

@@ -18,7 +18,6 @@ SAVED_AS = {
     "cr": TEXT.replace("\n", "\r").encode(),
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
-    "utf-16-unmarked": TEXT.encode("utf-16-le"),
     "utf-32": TEXT.encode("utf-32"),
     "no-last-newline": TEXT.rstrip().encode(),
     "blank-lines": ("\n" + TEXT.replace("\n", "\n \t\n\n")).encode(),
@@ -39,7 +38,7 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("chunk", [5, 65536])
+@pytest.mark.parametrize("chunk", [1, 5, 65536])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_files_as_people_save_them(saved, form, chunk, monkeypatch):
     monkeypatch.setattr(decoding, "_CHUNK_BYTES", chunk)
@@ -64,6 +63,8 @@ def test_what_python_writes_is_read(saved):
         (b'1\r\n2\r\n"caf\xe9"\r\n', "line 3: byte 0xe9 is not valid UTF-8; save the file as UTF-8"),
         (b"1\n2\n[\n  3\n]", "line 3: .* looks like indented JSON"),
         (b'1\n2\n"\xc3', "line 3: byte 0xc3"),
+        ('1\n2\n"\ud83d"\n'.encode("utf-16", "surrogatepass"), "line 3: 0xd83d is only half"),
+        ("1\n2\n3".encode("utf-16")[:-1], "line 3: this is not valid UTF-16"),
         (gzip.compress(b"1\n2\n", mtime=0)[:-6], "line 3: the gzip data is damaged or cut short"),
     ],
 )
@@ -72,6 +73,17 @@ def test_bad_line_is_named_after_the_good_ones_arrive(saved, data, message):
     assert [next(items), next(items)] == [1, 2]
     with pytest.raises(BadInput, match=f"my données, {message}"):
         next(items)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_does_not_pass_for_utf_8(saved, encoding):
+    with pytest.raises(BadInput, match="without a byte order mark"):
+        list(sources.lines(saved("one\n".encode(encoding))))
+
+
+def test_a_message_quotes_nothing_of_a_malformed_line(saved):
+    with pytest.raises(BadInput, match=r"at column 24$"):
+        list(sources.jsonl(saved(b'{"password": "hunter2" 1}')))
 
 
 def test_a_zip_archive_is_named(saved):

@@ -2,11 +2,17 @@
 
 import io
 import zlib
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import accumulate
+from typing import Any
 
 from supervisor._child.formats.input_file import InputFile
-from supervisor._child.formats.reading import Block, InLists, Reading
+from supervisor._child.formats.parquet.parquet_folders import files_of
+from supervisor._child.formats.parquet.parquet_times import int96_unit
+from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
 from supervisor._core.limits import MIB
 from supervisor._wire.named import suggestion
 
@@ -15,8 +21,12 @@ _MOST_ROWS, _MOST_BYTES = 1024, 4 * MIB  # at a time
 
 def rows(path: str, reading: Reading, columns: list[str] | None = None) -> InLists:
     def lists() -> Iterator[list[object]]:
-        read = partial(_blocks_of, columns=columns, is_resumable=reading.is_resumable)
-        for block in reading.follow(path, read, older_form=_shape_in):
+        files = files_of(path)
+
+        def read(file: InputFile) -> Iterator[Block]:
+            return _blocks_of(file, files[file.path], columns, is_resumable=reading.is_resumable)
+
+        for block in reading.follow(path, read, paths=list(files), older_form=_shape_in):
             try:
                 values = block.rows.to_pylist()
             except (ValueError, OverflowError) as error:
@@ -28,31 +38,102 @@ def rows(path: str, reading: Reading, columns: list[str] | None = None) -> InLis
     return InLists(lists())
 
 
-def _blocks_of(source: InputFile, columns: list[str] | None, is_resumable: bool) -> Iterator[Block]:
-    import pyarrow.parquet
+def schema_of(path: str, columns: list[str] | None = None) -> Any:
+    """The Arrow schema of the source's rows. A column whose types in two files have no common one is left out."""
+    import pyarrow
 
-    block = Block(source.path, "row", 1, [])
+    alike: dict[str, list[Any]] = {}
+    for each, partition in files_of(path, warns=False).items():
+        try:
+            with open(each, "rb") as stream:
+                fields = _Table(stream, partition, columns).schema()
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise BadInput(f"{each}: cannot be read as Parquet: {error}") from None
+        for field in fields:
+            alike.setdefault(field.name, []).append(pyarrow.schema([field]))
+    united = []
+    for schemas in alike.values():
+        with suppress(pyarrow.ArrowException):
+            united += pyarrow.unify_schemas(schemas, promote_options="permissive")
+    return pyarrow.schema(united)
+
+
+class _Table:
+    """One file's rows, with the columns that are asked for."""
+
+    def __init__(self, stream: io.BufferedIOBase, partition: dict[str, Any], columns: list[str] | None) -> None:
+        import pyarrow.parquet
+
+        opened = partial(
+            pyarrow.parquet.ParquetFile, stream, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True
+        )
+        self._file = opened()
+        names = self._file.schema_arrow.names
+        self._added = {
+            name: value for name, value in partition.items() if name not in names and name in (columns or partition)
+        }
+        self._columns = columns and [name for name in columns if name not in self._added]
+        self._check_columns(names)
+
+        self.facts = facts = self._file.metadata
+        groups = list(map(facts.row_group, range(facts.num_row_groups)))
+        self.size = sum(group.total_byte_size for group in groups)
+        self.count = sum(group.num_rows for group in groups)
+        if unit := int96_unit(self._file, opened, self._columns):
+            self._file = opened(coerce_int96_timestamp_unit=unit)
+
+    def schema(self) -> Any:
+        return self._completed(self._file.read_row_groups([], self._columns, use_threads=False)).schema
+
+    def batches(self) -> Iterator[Any]:
+        count = max(min(_MOST_ROWS, _MOST_BYTES * self.count // max(self.size, 1)), 1)
+        return map(self._completed, self._file.iter_batches(count, columns=self._columns, use_threads=False))
+
+    def _completed(self, batch: Any) -> Any:
+        import pyarrow
+
+        for name, value in self._added.items():
+            batch = batch.append_column(name, pyarrow.repeat(value, len(batch)))
+        return batch
+
+    def _check_columns(self, names: list[str]) -> None:
+        """pyarrow passes over one that is missing, and a dict would keep only one of two."""
+        paths = self._file.reader.column_paths
+        known = {name for path in paths for name in accumulate(path, "{}.{}".format)}
+        for name in self._columns or ():
+            if name not in known:
+                raise BadInput(f"columns: there is no {name!r}{suggestion(name, sorted(known))}")
+        for name, count in Counter(names).items():
+            if count > 1 and (self._columns is None or name in self._columns):
+                raise BadInput(f"two columns are called {name!r}; rename one, or list the others in columns")
+
+
+def _blocks_of(
+    file: InputFile, partition: dict[str, Any], columns: list[str] | None, *, is_resumable: bool
+) -> Iterator[Block]:
+    """The first row's line stands for the whole file, as such a file is never appended to."""
+    import pyarrow
+
+    block = Block(file.path, "row", 1, [])
     try:
-        with source.open() as stream, pyarrow.parquet.ParquetFile(stream, buffer_size=MIB, pre_buffer=False) as file:
-            names, facts = file.schema_arrow.names, file.metadata
-            for name in columns or ():
-                if name.partition(".")[0] not in names and name not in names:  # pyarrow would pass over it
-                    raise block.bad(1, f"columns: there is no {name!r}{suggestion(name, names)}")
-            size = sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
-            count = max(min(_MOST_ROWS, _MOST_BYTES * facts.num_rows // max(size, 1)), 1)
-            mark = f"{facts.num_rows} {size}/{_checksum_of(stream) if is_resumable else 0}"
-            for batch in file.iter_batches(count, columns=columns, use_threads=False):
-                yield block._replace(
-                    lines=[mark if block.first == 1 else ".", *"." * (len(batch) - 1)][: len(batch)], rows=batch
-                )
+        with file.open() as stream:
+            table = _Table(stream, partition, columns)
+            mark = f"{table.facts.num_rows} {table.size}/{_checksum_of(stream, partition) if is_resumable else 0}"
+            for batch in filter(len, table.batches()):
+                yield block._replace(lines=[mark if block.first == 1 else ".", *"." * (len(batch) - 1)], rows=batch)
                 block = block._replace(first=block.first + len(batch))
-    except (pyarrow.ArrowException, OSError) as error:
+            if block.first - 1 != table.count:
+                raise BadInput(f"the file is damaged: it ends here, and should have {table.count:,} rows")
+    except BadInput as error:
+        raise block.bad(block.first, str(error)) from None
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise block.bad(block.first, f"cannot be read as Parquet: {error}") from None
 
 
-def _checksum_of(stream: io.BufferedReader) -> int:
+def _checksum_of(stream: io.BufferedIOBase, partition: dict[str, Any]) -> int:
+    texts = [f"{name}={value.as_py()}" for name, value in partition.items() if value.is_valid]
+    checksum = zlib.crc32("/".join(sorted(texts)).encode())
     stream.seek(0)
-    checksum = 0
     while data := stream.read(MIB):
         checksum = zlib.crc32(data, checksum)
     return checksum
