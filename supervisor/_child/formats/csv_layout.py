@@ -42,7 +42,7 @@ def layout_of(lines: list[str], dialect: Dialect) -> Layout:
     trials = [_Trial(lines, each, dialect, bool(named)) for each in delimiters]
     best, *others = sorted(trials, key=_Trial.merit, reverse=True)
     for other in others:
-        if len(best.header) > 1 and other.merit() == best.merit():
+        if best.fits and other.merit() == best.merit():
             either = f"{_DELIMITERS[best.delimiter]} or {_DELIMITERS[other.delimiter]}"
             raise Ambiguous(best.number or 1, f"cells may be separated by {either}; set delimiter")
     if len(best.header) == 1 and any(other.splits_most_rows() for other in others):
@@ -73,16 +73,18 @@ class _Trial:
         self.number = dialect.header_row or self._header_under_title() or min(self._rows, default=None)
         self.header = self._rows.get(self.number or 0, [])
         self._body = self._below(self.number or 0)
+        least, most = _width(self.header), len(self.header)
+        self.fits = most > 1 and _most(least <= len(row) and _width(row) <= most for row in self._body)
 
     def merit(self) -> tuple[bool, bool, int, int]:
         """Cells at all, rows that fit the header, few rows passed over, and many columns."""
         if len(self.header) < 2:
             return False, False, 0, 0
-        fits = _most(_width(row) <= len(self.header) and _width(self.header) <= len(row) for row in self._body)
-        return True, fits, -(self.number or 0), len(self.header)
+        return True, self.fits, -(self.number or 0), len(self.header)
 
     def splits_most_rows(self) -> bool:
-        return not self._dialect.header_row and _most(len(row) > 1 for row in self._body)
+        length = len(self._body[-1]) if self._body and not self._dialect.header_row else 0
+        return length > 1 and _most(len(row) == length for row in self._body)
 
     def _header_under_title(self) -> int | None:
         """The first row that is as wide as the table, if there is reason to take those above it for a title."""
@@ -111,7 +113,8 @@ class _Trial:
             return not _NUMBER.match(header[0])
         if numbers or len(above) > _MOST_BARE_TITLE_ROWS or header[1].startswith(" "):  # as in "Smith, John"
             return False
-        return " " in above[0][0].strip() or any(map(_NUMBER.match, body[0]))
+        is_phrase = len(above) == 1 and " " in above[0][0].strip()
+        return is_phrase or any(map(_NUMBER.match, body[0]))
 
     def _below(self, number: int) -> list[Row]:
         return [row for each, row in self._rows.items() if each > number]

@@ -87,6 +87,7 @@ def test_the_first_row(read, data, row):
     [
         "full name\nSmith, John\nDoe, Jane\n",
         "comment\nfine\nok, thanks\n5 stars, great\n",
+        "full name\nAnn\nx;y\nv;w\n",
         "price\n\n1,5\n2,5\n",
         "a,b\nx,y,z\n1,2,3\n",
         "a,b,\nx,y,note\n1,2,\n",

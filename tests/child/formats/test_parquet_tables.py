@@ -66,6 +66,7 @@ def test_a_column_that_only_a_later_file_has_is_kept(save):
 def test_a_missing_member_and_a_repeated_name_are_errors(save):
     save("a.parquet", s=[{"x": 1, "y": 2}])
     assert read("a.parquet", ["s.x"]) == [{"s": {"x": 1}}]
+    assert parquet_reader.schema_of("a.parquet", ["s.x"]).types == [pyarrow.struct({"x": pyarrow.int64()})]
     with pytest.raises(BadInput, match=r"there is no 's\.z'"):
         read("a.parquet", ["s.z"])
     parquet.write_table(pyarrow.table([[1], [2], [3]], names=["a", "a", "b"]), "b.parquet")

@@ -83,7 +83,10 @@ class _Table:
             self._file = opened(coerce_int96_timestamp_unit=unit)
 
     def schema(self) -> Any:
-        return self._completed(self._file.read_row_groups([], self._columns, use_threads=False)).schema
+        sample = self._file.schema_arrow.empty_table()
+        if set(self._columns or ()) - set(sample.column_names):  # which members a struct keeps shows only when read
+            return next(self.batches(), sample.select([])).schema
+        return self._completed(sample if self._columns is None else sample.select(self._columns)).schema
 
     def batches(self) -> Iterator[Any]:
         count = max(min(_MOST_ROWS, _MOST_BYTES * self.count // max(self.size, 1)), 1)
