@@ -40,15 +40,20 @@ def layout_of(lines: list[str], dialect: Dialect) -> Layout:
     text = "".join(lines)
     delimiters = [delimiter] if delimiter else [each for each in _DELIMITERS if each == "," or each in text]
     trials = [_Trial(lines, each, dialect, bool(named)) for each in delimiters]
+    best = _best_of(trials) if len(trials) > 1 else trials[0]
+    return Layout(best.delimiter, best.number or (len(lines) + 1 if named else None))
+
+
+def _best_of(trials: list["_Trial"]) -> "_Trial":
     best, *others = sorted(trials, key=_Trial.merit, reverse=True)
     for other in others:
-        if best.fits and other.merit() == best.merit():
+        if best.fits() and other.merit() == best.merit():
             either = f"{_DELIMITERS[best.delimiter]} or {_DELIMITERS[other.delimiter]}"
             raise Ambiguous(best.number or 1, f"cells may be separated by {either}; set delimiter")
     if len(best.header) == 1 and any(other.splits_most_rows() for other in others):
         problem = "this is a title or the only column's name; set header_row for the one, or delimiter for the other"
         raise Ambiguous(best.number or 1, problem)
-    return Layout(best.delimiter, best.number or (len(lines) + 1 if named else None))
+    return best
 
 
 def shows_layout(lines: list[str], dialect: Dialect) -> bool:
@@ -72,22 +77,26 @@ class _Trial:
         self._rows = {number: row for number, row in rows if _width(row) and not (has_sep_line and number == 1)}
         self.number = dialect.header_row or self._header_under_title() or min(self._rows, default=None)
         self.header = self._rows.get(self.number or 0, [])
-        self._body = self._below(self.number or 0)
+
+    def fits(self) -> bool:
         least, most = _width(self.header), len(self.header)
-        self.fits = most > 1 and _most(least <= len(row) and _width(row) <= most for row in self._body)
+        return most > 1 and _most(least <= len(row) and _width(row) <= most for row in self._below(self.number or 0))
 
     def merit(self) -> tuple[bool, bool, int, int]:
         """Cells at all, rows that fit the header, few rows passed over, and many columns."""
         if len(self.header) < 2:
             return False, False, 0, 0
-        return True, self.fits, -(self.number or 0), len(self.header)
+        return True, self.fits(), -(self.number or 0), len(self.header)
 
     def splits_most_rows(self) -> bool:
-        length = len(self._body[-1]) if self._body and not self._dialect.header_row else 0
-        return length > 1 and _most(len(row) == length for row in self._body)
+        body = self._below(self.number or 0)
+        length = len(body[-1]) if body and not self._dialect.header_row else 0
+        return length > 1 and _most(len(row) == length for row in body)
 
     def _header_under_title(self) -> int | None:
         """The first row that is as wide as the table, if there is reason to take those above it for a title."""
+        if _width(next(iter(self._rows.values()), [])) >= max(map(len, self._rows.values()), default=0):
+            return None
         lengths = Counter(len(row) for row in self._rows.values() if _width(row) > 1)
         usual = max(lengths, key=lambda length: (lengths[length], length), default=0)
         full = max((_width(row) for row in self._rows.values() if len(row) == usual), default=0)

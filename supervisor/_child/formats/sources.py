@@ -42,6 +42,8 @@ def jsonl(path: str, reading: Reading | None = None) -> InLists:
             deque(map(check, lines), maxlen=0)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return False
+        if max(map(len, lines), default=0) <= 2 * MAX_JSON_DEPTH:
+            return True
         long_lines = (line for line in lines if len(line) > 2 * MAX_JSON_DEPTH)
         return not any(line.count("[") + line.count("{") > MAX_JSON_DEPTH for line in long_lines)
 

@@ -27,8 +27,7 @@ def int96_unit(file: Any, opened: Callable[..., Any], columns: list[str] | None)
 
     is_fine = is_far = False
     for nano, micro in zip(times("ns"), times("us"), strict=True):
-        rest = compute.subtract(nano, compute.multiply(micro, 1000))  # which wraps as the reader does
-        is_fine |= 0 < (compute.max(rest).as_py() or 0) < 1000
+        is_fine |= not nano.equals(compute.multiply(micro, 1000))  # which wraps as the reader does
         is_far |= (compute.max(compute.abs(micro)).as_py() or 0) > _REACH_OF_NANOSECONDS
     if is_fine and is_far:
         raise BadInput(
