@@ -119,7 +119,7 @@ class _Trial:
         if not are_captions or not body or self._dialect.columns:
             return False
         if len(above[0]) > 1:  # a spreadsheet pads it to the table's width
-            return not _NUMBER.match(header[0])
+            return not numbers
         if numbers or len(above) > _MOST_BARE_TITLE_ROWS or header[1].startswith(" "):  # as in "Smith, John"
             return False
         is_phrase = len(above) == 1 and " " in above[0][0].strip()

@@ -89,6 +89,7 @@ def test_the_first_row(read, data, row):
         "comment\nfine\nok, thanks\n5 stars, great\n",
         "full name\nAnn\nx;y\nv;w\n",
         "price\n\n1,5\n2,5\n",
+        "id,\nA,5\nB,7\n",
         "a,b\nx,y,z\n1,2,3\n",
         "a,b,\nx,y,note\n1,2,\n",
         "a,b\n1,2\n\nx,y,z\n1,2,3\n4,5,6\n",
