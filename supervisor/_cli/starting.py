@@ -35,4 +35,4 @@ def _start_the_keeper_early() -> None:
     from supervisor._runtime.group import guard_start
 
     before_the_end.append(guard_start.dismiss_spare)
-    guard_start.start_spare("inspect", "supervisor._child.formats.jsonl")
+    guard_start.start_spare("inspect", "supervisor._child.formats.sinks.jsonl")

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from supervisor._child.formats.reading import STANDARD_STREAM
-from supervisor._child.formats.writing import NUMBER
+from supervisor._child.formats.sinks.shards import NUMBER
 from supervisor._config import keys
 from supervisor._config.cluster_table import CLUSTER_KEYS, Cluster, cluster_of
 from supervisor._config.document import BadConfig, read_document, typed_path, whole_path
-from supervisor._config.formats import SHARD_KEYS, SINKS, SOURCES, FileSink, Source
+from supervisor._config.formats import SHARD_KEYS, SINKS, SKIPPING_KEYS, SOURCES, FileSink, Source
 from supervisor._config.process_table import PROCESS_KEYS, RESTART_KEYS, Process, check_names
 from supervisor._core.checks import check_count, check_seconds, check_skipping
 from supervisor._core.options import PipelineOptions, Stage
@@ -243,7 +243,11 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | FileSink:
     with _within("sink"):
         given = keys.read_table(table, keys.SINK_KEYS)
         key = keys.one_of(
-            given, {"call": keys.CALL_SINK_KEYS, **{name: (*each.keys, *SHARD_KEYS) for name, each in SINKS.items()}}
+            given,
+            {
+                "call": keys.CALL_SINK_KEYS,
+                **{name: (*each.keys, *SHARD_KEYS, *SKIPPING_KEYS) for name, each in SINKS.items()},
+            },
         )
         if key == "call":
             return _calling(given | {"name": "sink"}, "sink", folder)
@@ -254,7 +258,9 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | FileSink:
         if "schema" in options:
             options["schema"] = NamedSchema(_checked(options["schema"], "schema", "name"), "sink", folder)
         _check_installed(key, "")
-        sink = FileSink(key, path, options, given.get("shard_rows"), given.get("shard_wait"))
+        _max_skipped(given)
+        skipping = {name: given[name] for name in SKIPPING_KEYS if name in given}
+        sink = FileSink(key, path, options, given.get("shard_rows"), given.get("shard_wait"), skipping)
         _check_file_sink(sink)
         return sink
 

@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 from supervisor._child.formats import (
     csv_reader,
-    csv_writer,
-    jsonl_writer,
     resuming,
     sources,
     taking,
@@ -16,9 +14,10 @@ from supervisor._child.formats import (
 )
 from supervisor._child.formats.compression import Codec, codec_named_by
 from supervisor._child.formats.csv_layout import Dialect
-from supervisor._child.formats.parquet import parquet_reader, parquet_writer
+from supervisor._child.formats.parquet import parquet_reader, parquet_sink
 from supervisor._child.formats.reading import Bookmark, Reading
-from supervisor._child.formats.writing import Format
+from supervisor._child.formats.sinks import csv_writer, jsonl_writer
+from supervisor._child.formats.sinks.writing import Format
 from supervisor._wire.named import Named
 
 Opened = Callable[[], Any]  # what the dispatching process calls for its items
@@ -57,6 +56,7 @@ class FileSink:
     options: Mapping[str, Any] = field(default_factory=dict)  # the format's own
     shard_rows: int | None = None
     shard_wait: float | None = None
+    skipping: Mapping[str, Any] = field(default_factory=dict)  # of rows that do not fit its columns
     stays_plain: bool = False  # whatever its suffix, as a release that did not compress has begun it
 
     @property
@@ -109,6 +109,7 @@ SOURCES = {
 SINKS = {
     "jsonl": SinkFormat((), jsonl_writer.Lines, jsonl_writer.load_encoder),
     "csv": SinkFormat(("columns", "delimiter", "escape_formulas"), csv_writer.Table, csv_writer.load_encoder),
-    "parquet": SinkFormat(("schema",), parquet_writer.RowGroups, parquet_writer.load_encoder, commits_only_whole=True),
+    "parquet": SinkFormat(("schema",), parquet_sink.make_format, parquet_sink.load_encoder, commits_only_whole=True),
 }
+SKIPPING_KEYS = ("on_error", "max_skipped")
 SHARD_KEYS = ("shard_rows", "shard_wait")

@@ -9,7 +9,7 @@ from pathlib import Path
 from supervisor._child.formats.listing import Listing
 from supervisor._child.formats.parquet.parquet_folders import pattern_of
 from supervisor._child.formats.reading import STANDARD_STREAM, is_pattern
-from supervisor._child.formats.writing import ShardNames
+from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, FileSink, Source

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from supervisor._child.formats.reading import Bookmark
-from supervisor._child.formats.writing import CLOSED_PIPE
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.backlog import Supply
-from supervisor._core.dataflow.chunk import INTS
+from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import some
 from supervisor._core.refusal import CannotDo
 from supervisor._core.report import Report
@@ -35,7 +34,6 @@ from supervisor._runtime.pipeline.limit import LimitFinder
 from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
 from supervisor._state.report_file import save_report
-from supervisor._wire import protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
@@ -58,7 +56,6 @@ class PipelineRun(ProcessRun):
         self._stalls: Stalls | None = None
         self._limit: LimitFinder | None = None
         self._reader_left = False
-        self._escaped = 0  # cells
         self._pulse = Timer(self._group.reactor, self._on_pulse)
 
     @property
@@ -147,7 +144,7 @@ class PipelineRun(ProcessRun):
         await self._within_patience(self._destination.release())
 
     async def _note_completion(self, checkpointer: Checkpointer) -> None:
-        await self._destination.complete(checkpointer.sink_size)
+        await self._destination.complete(checkpointer.receipt.written.shard)
         await self._context.store.ask(lambda store: store.finish_job(checkpointer.position or 0, self._code))
 
     async def _save_trace(self, trace: Trace, path: Path) -> None:
@@ -197,7 +194,7 @@ class PipelineRun(ProcessRun):
             )
             checkpointer.before_commit = context.before_commit
             for worker_set in engine.worker_sets[1:]:
-                worker_set.on_news = self._hear_of_worker
+                worker_set.on_news = self._hear_of_code
             self._stalls = Stalls(engine, lambda: self.config)
             await self._start_processes()
             await engine.start(destination.prepare)
@@ -222,7 +219,7 @@ class PipelineRun(ProcessRun):
             fds["checksums"] = self._checksums.fd
         return plan(
             config,
-            keep_output=checkpoint.sink_size if checkpoint else 0 if config.resume else None,
+            keep_output=checkpoint.written if checkpoint else Written() if config.resume else None,
             other_output=output.path if output and self._destination.is_replacing else None,
             source_fds=fds,
             preview=self._context.flags.preview,
@@ -273,16 +270,13 @@ class PipelineRun(ProcessRun):
         noted = self._context.store.ask(lambda store: store.go_on_with(settings, is_replacing=is_replacing))
         noted.add_done_callback(check)
 
-    def _hear_of_worker(self, _: object, news: Message) -> None:
-        if news[0] == protocol.CODE:
-            self._code = news[1] | self._code
-        else:
-            self._escaped = news[1]
+    def _hear_of_code(self, _: object, news: Message) -> None:
+        self._code = news[1] | self._code
 
     async def _take_receipts(self, engine: Engine, checkpointer: Checkpointer) -> None:
         while receipts := await engine.take():
             checkpointer.note(receipts)
-            if any(each.kind == INTS and CLOSED_PIPE in each.table for each in receipts):
+            if not checkpointer.receipt.has_reader:
                 self._reader_left = True
                 self._group.stop()
 
@@ -340,7 +334,8 @@ class PipelineRun(ProcessRun):
         tally = self._tally(skipped, where) + f", {counted(abandoned, 'item')} abandoned" * bool(abandoned)
         stages = self.engine.meter.read() if self.engine else {}
         tally += "".join(f", {each.dropped:,} dropped by {name}" for name, each in stages.items() if each.dropped)
-        tally += f", {counted(self._escaped, 'cell')} escaped for spreadsheets" * bool(self._escaped)
+        if self._checkpointer and (escaped := self._checkpointer.receipt.escaped):
+            tally += f", {counted(escaped, 'cell')} escaped for spreadsheets"
         if partial_output and partial_output.path.parent.exists():
             elsewhere = _as_the_user_would_type(partial_output.path)
             tally += f"; {named} is as it was, and the partial results are in {elsewhere}"

@@ -1,18 +1,20 @@
 """From a valid file to what the engine runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from supervisor._child.formats import jsonl_writer
+from supervisor._child.formats.parquet import parquet_reader
 from supervisor._child.formats.reading import STANDARD_STREAM, Bookmark
-from supervisor._child.formats.writing import ShardedSink, Sink
+from supervisor._child.formats.sinks import jsonl_writer
+from supervisor._child.formats.sinks.writing import Format, ShardedSink, Sink
 from supervisor._config.config import Alerts, Config
 from supervisor._config.document import BadConfig
-from supervisor._config.formats import SINKS, SOURCES, FileSink, Source
+from supervisor._config.formats import SINKS, SOURCES, FileSink
 from supervisor._core.dataflow.policy import Shards
+from supervisor._core.dataflow.writes import Written
 from supervisor._core.options import Stage
 from supervisor._core.restart import NEVER
 from supervisor._core.text import printable
@@ -25,7 +27,7 @@ _FRAME_SECONDS = 0.25  # for which rows that are to be compressed wait for compa
 def plan(
     config: Config,
     *,
-    keep_output: int | None = None,
+    keep_output: Written | None = None,
     other_output: Path | None = None,
     source_fds: Mapping[str, int] | None = None,
     preview: int | None = None,
@@ -38,8 +40,7 @@ def plan(
     )
     ends = replace(ends, tells_code=config.resume)
     if isinstance(config.sink, FileSink):
-        sink = config.sink if other_output is None else replace(config.sink, path=str(other_output))
-        ends = _with_file_sink(ends, _knowing_the_source(sink, config.source), keep_output)
+        ends = _with_file_sink(ends, config, str(other_output or config.sink.path), keep_output)
         ends = replace(ends, most_items=preview, encoder=jsonl_writer.load_lenient_encoder) if preview else ends
     else:
         ends = replace(ends, sink=config.sink)
@@ -49,27 +50,47 @@ def plan(
         raise BadConfig(str(error)) from None
 
 
-def _knowing_the_source(sink: FileSink, source: Source) -> FileSink:
-    is_alike = sink.format == source.format == "parquet"
-    return replace(sink, options={**sink.options, "source": source.path}) if is_alike else sink
+def format_of(config: Config) -> Callable[[], Format]:
+    """What makes the format of its file sink."""
+    sink, source = config.sink, config.source
+    assert isinstance(sink, FileSink)
+    assert source is not None
+    options = dict(sink.options)
+    if sink.format == source.format == "parquet":
+        options["source_schema"] = partial(parquet_reader.schema_of, source.path, **source.options)
+    return partial(SINKS[sink.format].make, **options)
 
 
-def _with_file_sink(ends: Ends, sink: FileSink, keep: int | None) -> Ends:
-    row, target = SINKS[sink.format], 1 if sink.path == STANDARD_STREAM else sink.path
-    kwargs = {
-        "target": target,
-        "keep": keep or 0,
-        "codec": sink.codec,
-        "make_format": partial(row.make, **sink.options),
-    }
-    shards = Shards(sink.shard_rows, sink.shard_wait, row.commits_only_whole) if sink.shard_rows else None
-    writer = partial(ShardedSink, is_committed=keep is not None) if shards else Sink
+def _with_file_sink(ends: Ends, config: Config, path: str, keep: Written | None) -> Ends:
+    sink = config.sink
+    assert isinstance(sink, FileSink)
+    row, target = SINKS[sink.format], 1 if path == STANDARD_STREAM else path
+    kwargs = {"target": target, "keep": keep or Written(), "codec": sink.codec, "make_format": format_of(config)}
+    shards = None
+    if sink.shard_rows:
+        shards = Shards(sink.shard_rows, sink.shard_wait, row.commits_only_whole, keep.rows if keep else 0)
     stage = Stage(
-        writer, kwargs=kwargs, name="sink", batch=_ROWS_PER_WRITE, batch_wait=_FRAME_SECONDS if sink.codec else None
+        partial(ShardedSink, is_committed=keep is not None) if shards else Sink,
+        kwargs=kwargs,
+        name="sink",
+        batch=_ROWS_PER_WRITE,
+        batch_wait=_FRAME_SECONDS if sink.codec else None,
+        **_skipping_of(sink, config.stages),
     )
     return replace(
-        ends, sink=stage, sink_fds={"stdout": 1} if target == 1 else {}, encoder=row.load_encoder, shards=shards
+        ends,
+        sink=stage,
+        sink_fds={"stdout": 1} if target == 1 else {},
+        encoder=row.load_encoder,
+        shards=shards,
+        sink_hears_the_end=row.commits_only_whole,
     )
+
+
+def _skipping_of(sink: FileSink, stages: Sequence[Stage]) -> dict[str, Any]:
+    """A result that cannot be encoded is the last stage's failure, so by default one that does not fit is as that."""
+    last = {"on_error": stage.on_error, "max_skipped": stage.max_skipped} if stages and (stage := stages[-1]) else {}
+    return last | dict(sink.skipping)
 
 
 def for_preview(config: Config) -> Config:

@@ -87,6 +87,8 @@ _STEPS = (
     CREATE INDEX kept_files_by_place ON kept_files (place);
     """,
     """
+    ALTER TABLE progress ADD COLUMN sink_rows INTEGER;  -- in the open shard
+    UPDATE progress SET sink_rows = sink_size % (1 << 40) != 0;
     CREATE TABLE job (
         id INTEGER PRIMARY KEY CHECK (id = 1),
         settings TEXT,                      -- JSON: by table and key, each call and a digest of each argument

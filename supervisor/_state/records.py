@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from supervisor._child.formats.writing import SHARD_SIZES, ShardNames
+from supervisor._child.formats.sinks.shards import ShardNames
+from supervisor._core.dataflow.writes import Written
 from supervisor._core.refusal import BadRequest
 from supervisor._core.report import Failure
 from supervisor._wire.notes import Signature
@@ -36,11 +37,8 @@ class Output(NamedTuple):
     is_sharded: bool = False
     commits_only_whole: bool = False
 
-    def locate(self, size: int) -> tuple[Path, int]:
-        """The file that a size of the whole ends in, and the size of that."""
-        if not self.is_sharded:
-            return self.path, size
-        return Path(ShardNames(str(self.path)).draft(size // SHARD_SIZES)), size % SHARD_SIZES
+    def open_file(self, written: Written) -> Path:
+        return Path(ShardNames(str(self.path)).draft(written.shard)) if self.is_sharded else self.path
 
 
 class Checkpoint(NamedTuple):
@@ -50,7 +48,7 @@ class Checkpoint(NamedTuple):
     position: int = 0  # items
     source_lines: int = 0
     source_checksum: int = 0
-    sink_size: int = 0
+    written: Written = Written()
 
 
 class Job(NamedTuple):

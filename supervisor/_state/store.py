@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from supervisor._child.formats.writing import SHARD_SIZES, ShardNames
+from supervisor._child.formats.sinks.shards import ShardNames, checksum_of_tail, seal_of
+from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import gist_of_cause
 from supervisor._core.report import Failure, ProcessRecord, Report, Suspect
 from supervisor._core.text import printable
@@ -34,8 +35,8 @@ from supervisor._state.run_end import RunEnd
 
 MAX_RUNS = 1000
 _MAX_SKIPPED_IN_REPORT = 100
-_SINK_TAIL_BYTES = 4096
-_CHECKPOINT = "identity, position, source_lines, source_checksum, sink_size, sink_checksum, checksum"
+_SHARD_SIZES = 1 << 40  # the column sink_size has this for each whole shard
+_CHECKPOINT = "identity, position, source_lines, source_checksum, sink_size, sink_checksum, checksum, sink_rows"
 
 
 class Store:
@@ -172,18 +173,21 @@ class Store:
         row = self._db.execute(f"SELECT {_CHECKPOINT} FROM progress").fetchone()
         if row is None:
             return None
-        if _checksum_of(row[:-1]) != row[-1]:
+        *source, size, sink_checksum, checksum, rows = row
+        if _checksum_of([*source, size, sink_checksum]) != checksum:
             raise Damaged(self.path, "its position does not match its checksum")
-        checkpoint = Checkpoint(*row[:-2])
-        if output is not None and _seal(*output.locate(checkpoint.sink_size)) != row[-2]:
-            raise _not_as_written(*output.locate(checkpoint.sink_size))
+        checkpoint = Checkpoint._make([*source, _written(size, rows)])
+        if output is not None and _seal(output, checkpoint.written) != sink_checksum:
+            raise _not_as_written(output, checkpoint.written)
         return checkpoint
 
     def identity(self) -> str | None:
         return next((each for (each,) in self._db.execute("SELECT identity FROM progress")), None)
 
-    def sink_size(self) -> int:
-        return next((each for (each,) in self._db.execute("SELECT sink_size FROM progress")), 0)
+    def written(self) -> Written:
+        for size, rows in self._db.execute("SELECT sink_size, sink_rows FROM progress"):
+            return _written(size, rows)
+        return Written()
 
     def shards_not_as_written(self, output: Output | None) -> tuple[list[int], list[int]]:
         """Of those that are committed, the numbers of the changed ones, and of those that are gone."""
@@ -230,8 +234,8 @@ class Store:
     def apply(self, update: Update, output: Output | None) -> None:
         checkpoint, sink_checksum = update.checkpoint, 0
         if checkpoint is not None and output is not None:
-            if (sealed := _seal(*output.locate(checkpoint.sink_size))) is None:
-                raise _not_as_written(*output.locate(checkpoint.sink_size))
+            if (sealed := _seal(output, checkpoint.written)) is None:
+                raise _not_as_written(output, checkpoint.written)
             sink_checksum = sealed
         shards = self._new_shards(checkpoint, output) if checkpoint and output and output.is_sharded else []
         with self._db as db:
@@ -256,13 +260,14 @@ class Store:
             self.finish_moves()
 
     def _new_shards(self, checkpoint: Checkpoint, output: Output) -> list[tuple[int, int, int]]:
-        numbers = range(self.sink_size() // SHARD_SIZES, checkpoint.sink_size // SHARD_SIZES)
+        numbers = range(self.written().shard, checkpoint.written.shard)
         return [(number, *sealed) for number in numbers if (sealed := _seal_shard(output, number))]
 
     def _set_checkpoint(self, checkpoint: Checkpoint, sink_checksum: int) -> None:
-        row = (*checkpoint, sink_checksum)
+        row = (*checkpoint[:-1], checkpoint.written.shard * _SHARD_SIZES + checkpoint.written.size, sink_checksum)
         self._db.execute(
-            f"REPLACE INTO progress (id, {_CHECKPOINT}) VALUES (1, ?, ?, ?, ?, ?, ?, ?)", (*row, _checksum_of(row))
+            f"REPLACE INTO progress (id, {_CHECKPOINT}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*row, _checksum_of(row), checkpoint.written.rows),
         )
 
 
@@ -286,33 +291,30 @@ def open_for_writing(path: Path, *, verify: bool, replace_damaged: bool) -> Stor
     return Store(path)
 
 
-def _seal(output: Path, size: int) -> int | None:
-    """Has the first `size` bytes reach the disk, as a checkpoint must not outlive them, and sums up their end."""
-    if not size:
+def _written(size: int, rows: int) -> Written:
+    return Written(size // _SHARD_SIZES, size % _SHARD_SIZES, rows)
+
+
+def _seal(output: Output, written: Written) -> int | None:
+    """Has what is written reach the disk, as a checkpoint must not outlive that, and sums up its end."""
+    if not written.size:
         return 0
-    wanted = min(size, _SINK_TAIL_BYTES)
-    try:
-        with open(output, "rb", buffering=0) as file:
-            tail = os.pread(file.fileno(), wanted, size - wanted)
-            os.fdatasync(file.fileno())
-    except FileNotFoundError:
-        return None
-    return zlib.crc32(tail) if len(tail) == wanted else None
-
-
-def _seal_shard(output: Output, number: int) -> tuple[int, int] | None:
-    """Its size and the sum of its end, whether or not it has its name yet."""
-    names = ShardNames(str(output.path))
-    for path in map(Path, (names.draft(number), names.final(number))):
-        with suppress(FileNotFoundError):
-            size = path.stat().st_size
-            return size, _seal(path, size) or 0
+    with suppress(FileNotFoundError), open(output.open_file(written), "rb", buffering=0) as file:
+        os.fdatasync(file.fileno())
+        return checksum_of_tail(file.fileno(), written.size)
     return None
 
 
-def _not_as_written(output: Path, size: int) -> OtherOutput:
+def _seal_shard(output: Output, number: int) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError), ShardNames(str(output.path)).open(number) as shard:
+        return seal_of(shard)
+    return None
+
+
+def _not_as_written(output: Output, written: Written) -> OtherOutput:
     return OtherOutput(
-        f"{output} no longer has the {size:,} bytes that were written to it; put it back, or start over with --fresh"
+        f"{output.open_file(written)} no longer has the {written.size:,} bytes that were written to it; "
+        "put it back, or start over with --fresh"
     )
 
 

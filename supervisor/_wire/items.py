@@ -11,7 +11,8 @@ from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
-from supervisor._core.dataflow.chunk import INTS, JSON, PICKLES, RAW, SHARED, TEXT, Chunk, Slot
+from supervisor._core.dataflow.chunk import END, INTS, JSON, PICKLES, RAW, SHARED, TEXT, Chunk, Slot
+from supervisor._core.dataflow.writes import End
 from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.secret_values import SEARCHED_CHARACTERS, secrets_in
 from supervisor._core.limits import KIB, MAX_ITEM_BYTES, MIB
@@ -149,6 +150,8 @@ def decode(chunk: Chunk, arena: Arena | None, *, copy: bool = False) -> Iterable
     """The chunk's items. Each is unpickled only when it is reached, so an error points at the right one."""
     if chunk.kind == INTS:
         return chunk.table if isinstance(chunk.table, range) else chunk.table.tolist()
+    if chunk.kind == END:
+        return map(End, chunk.table)
     if chunk.slot is not None:
         assert arena is not None
         return _decode_shared(chunk.slot, arena, copy)

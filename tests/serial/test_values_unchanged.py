@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from supervisor import Pool, Stage, launch
-from supervisor._child.formats.jsonl import encode
+from supervisor._child.formats.sinks.jsonl import encode
 from tests.running import run
 from tests.serial.scripts import passes
 

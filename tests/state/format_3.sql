@@ -71,8 +71,8 @@ CREATE TABLE progress (
         sink_size INTEGER NOT NULL,
         sink_checksum INTEGER NOT NULL,     -- CRC-32 of the 4096 bytes before sink_size
         checksum INTEGER NOT NULL           -- CRC-32 of the six above, joined by spaces
-    );
-INSERT INTO "progress" VALUES(1,'call 3342a0dc to shard file',6,6,820760394,3298534883328,0,628348319);
+    , sink_rows INTEGER);
+INSERT INTO "progress" VALUES(1,'call 3342a0dc to shard file',6,6,820760394,3298534883328,0,628348319,0);
 CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT NOT NULL,

@@ -21,6 +21,7 @@ from supervisor._child.workers.link import Link
 from supervisor._child.workers.sender import Interrupted, Sender
 from supervisor._child.workers.unbatching import OneForMany, results_in
 from supervisor._core.dataflow.chunk import Chunk, source_index, split_chunks
+from supervisor._core.dataflow.writes import Misfit
 from supervisor._wire import items, protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.page import LANE_BEATS, THREAD
@@ -199,7 +200,10 @@ class Lane:
             self._sender.send(protocol.GOING_ON)
             sort = protocol.RETRIED if isinstance(error, self._work.retry_on) else protocol.NOT_RETRIED
             sort = protocol.OF_THE_WHOLE_LIST if isinstance(error, OneForMany) else sort
-            self._control.send(protocol.CALL_FAILED, self.index, sort, caught, at, after_stop, self.item_index, item)
+            row, item = (error.place, error.row) if isinstance(error, Misfit) else (None, item)
+            self._control.send(
+                protocol.CALL_FAILED, self.index, sort, row, caught, at, after_stop, self.item_index, item
+            )
 
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
         batch = self._work.batch or 1

@@ -99,7 +99,15 @@ class _PoolLane:
         with stopper:
             explain_missing_loop(error)
             self._control.send(
-                protocol.CALL_FAILED, 0, protocol.NOT_RETRIED, capture(error), at, after_stop, self.item_index, None
+                protocol.CALL_FAILED,
+                0,
+                protocol.NOT_RETRIED,
+                None,
+                capture(error),
+                at,
+                after_stop,
+                self.item_index,
+                None,
             )
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -13,14 +14,14 @@ from supervisor._child import context
 from supervisor._child.awaiting import awaited, outcome_of
 from supervisor._child.boot import bytecode
 from supervisor._child.control import Control
-from supervisor._child.formats import jsonl
-from supervisor._child.formats.jsonl_writer import for_terminal
+from supervisor._child.formats.sinks.jsonl_writer import for_terminal
+from supervisor._child.formats.sinks.writing import Format
 from supervisor._child.workers.unbatching import results_in
 from supervisor._cli.commands.past import open_store
 from supervisor._cli.shell.blocking import say
 from supervisor._config.config import Config, load_config
 from supervisor._config.document import BadConfig
-from supervisor._config.formats import FileSink
+from supervisor._config.formats import SINKS, FileSink
 from supervisor._core import callables
 from supervisor._core.drop import DROP
 from supervisor._core.failure.hiding import remember
@@ -28,9 +29,11 @@ from supervisor._core.failure.wording import gist
 from supervisor._core.options import Stage
 from supervisor._core.refusal import BadRequest, CannotDo
 from supervisor._core.text import printable
-from supervisor._daemon.plan import stage_names
+from supervisor._daemon.plan import format_of, stage_names
 from supervisor._daemon.resume.kept_items import items_now
+from supervisor._daemon.resume.start_point import output_of
 from supervisor._runtime.group.spec import path_with
+from supervisor._state.claim import files_of, partial_of
 from supervisor._state.records import KeptCall
 from supervisor._wire.named import BadName, resolve
 from supervisor._wire.page import Page
@@ -51,19 +54,24 @@ class _Call(NamedTuple):
 
 def replay(file: str, folder: Path, *, debug: bool, number: int | None) -> None:
     config, kept = load_config(file), _find_kept(folder, number)
-    stage, is_encoded = _find_stage(config, kept)
+    stage, sink = _find_stage(config, kept)
     verb = "failed with" if kept.failure.type else "failed:"
     say(f"Replaying item {kept.position} through {kept.stage}, which {verb} {gist(kept.failure)}")
     _pose_as_worker(config, kept)
     try:
-        call = resolve(stage.call)
+        call = stage and resolve(stage.call)
         items = [load_stored(data, list(map(bytearray, buffers))) for _, (data, *buffers) in items_now(kept)]
         remember(items)
-        # There is no exception to stop at after a crash or a hang, so the debugger gets in first.
-        steps_in = debug and kept.failure.kind != "exception"
-        show = partial(_show, is_encoded=is_encoded)
-        work = _call(call, stage, items if stage.batch else items[0], show, steps_in=steps_in)
-        asyncio.run(work) if callables.is_async(call) else callables.run_blocking(work)
+        columns = None if sink is None else _columns_of(config, folder)
+        if stage is None:
+            assert columns is not None
+            columns.check(items)
+        else:
+            # There is no exception to stop at after a crash or a hang, so the debugger gets in first.
+            steps_in = debug and kept.failure.kind != "exception"
+            show = partial(_show, sink=sink, columns=columns)
+            work = _call(call, stage, items if stage.batch else items[0], show, steps_in=steps_in)
+            asyncio.run(work) if callables.is_async(call) else callables.run_blocking(work)
     except BadName as error:
         raise BadConfig(str(error)) from None
     except BaseException as error:
@@ -95,17 +103,31 @@ def _find_kept(folder: Path, number: int | None) -> KeptCall:
     return kept
 
 
-def _find_stage(config: Config, kept: KeptCall) -> tuple[Stage, bool]:
-    """Also says whether its results become JSON, which can fail too."""
+def _find_stage(config: Config, kept: KeptCall) -> tuple[Stage | None, FileSink | None]:
+    """With the file sink that its results go to, which can refuse them. No stage, if that has refused the item."""
     names = stage_names(config)
     if kept.stage not in names:
         raise BadConfig(f"the item failed in the stage {kept.stage!r}; give one stage that name again")
     place = names.index(kept.stage)
     stage = (*config.stages, config.sink)[place]
-    assert stage is not None
     if isinstance(stage, FileSink):
-        raise CannotDo(f"the {stage.format} sink failed, not an item; see `supervisor report`")
-    return stage, place == len(config.stages) - 1 and getattr(config.sink, "format", None) == "jsonl"
+        if kept.failure.item is None:
+            raise CannotDo(f"the {stage.format} sink failed, not an item; see `supervisor report`")
+        return None, stage
+    return stage, config.sink if place == len(config.stages) - 1 and isinstance(config.sink, FileSink) else None
+
+
+def _columns_of(config: Config, folder: Path) -> Format:
+    """The sink's format, as far as what is written shows it."""
+    columns = format_of(config)()
+    if (output := output_of(config)) is not None:
+        with open_store(folder) as store:
+            output = partial_of(output) if store.job().is_replacing else output
+        drafts = [] if output.commits_only_whole else files_of(output, drafts=True)
+        for path in (each for each in [*files_of(output), *drafts][-1:] if each.stat().st_size):
+            with suppress(ValueError):  # it has other columns than the file now names, or is cut short
+                columns.go_on_from(str(path))
+    return columns
 
 
 def _pose_as_worker(config: Config, kept: KeptCall) -> None:
@@ -146,12 +168,11 @@ async def _call(call: Any, stage: Stage, argument: Any, show: Callable[[Any], No
         await awaited(close()) if is_async else outcome_of(close())
 
 
-def _show(result: object, *, is_encoded: bool) -> None:
-    text = (
-        for_terminal(jsonl.encode(result)).decode().rstrip("\n")
-        if is_encoded and result is not DROP
-        else printable(repr(result))
-    )
+def _show(result: object, *, sink: FileSink | None, columns: Format | None) -> None:
+    text = printable(repr(result))
+    if sink is not None and columns is not None and result is not DROP:
+        columns.check([row := SINKS[sink.format].load_encoder()(result)])
+        text = for_terminal(row).decode().rstrip("\n") if sink.format == "jsonl" else text
     print(text, flush=True)
 
 

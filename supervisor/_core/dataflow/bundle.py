@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from supervisor._core.dataflow.chunk import Chunk, Origins, join_origins, source_index, split_chunks
+from supervisor._core.dataflow.chunk import END, Chunk, Origins, join_origins, source_index, split_chunks
 
 
 class Progress(NamedTuple):
@@ -74,7 +74,7 @@ class Bundle:
 
     @property
     def item_count(self) -> int:
-        return sum(chunk.count for chunk in self.items)
+        return sum(chunk.count for chunk in self.items if chunk.kind != END)
 
     def split(self, calls: int) -> "Bundle":
         """Keep the first `calls` calls, and return the others as a new bundle."""
@@ -88,6 +88,11 @@ class Bundle:
             rest.received = self.received - self.received_before_call
         self.origins, self.calls = self.origins[:calls], calls
         return rest
+
+    def split_list(self, items: int) -> "Bundle":
+        """Of its one call's list, keep so many items, and return the others as a call of their own."""
+        self.items, rest = split_chunks(self.items, items)
+        return Bundle(self.position + items, rest, self.batch)
 
     def absorb(self, progress: Progress, *, generator: bool) -> Chunk | None:
         """Take note of `progress`, and return those of its results that are new, with their origins."""

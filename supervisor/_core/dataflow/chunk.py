@@ -11,6 +11,7 @@ PICKLES = 2  # the size of its pickle in the payload
 RAW = 3  # the size of its bytes in the payload
 SHARED = 4  # the offset of its slot in the arena; such a chunk has one item
 JSON = 5  # as TEXT, but the item is what that line parses to
+END = 6  # an `End`, for a file sink. It is no item of the user's
 # A size of 0 in PICKLES or RAW stands for DROP.
 
 # So that limits in bytes also bound a great many tiny items.

@@ -7,7 +7,6 @@ from supervisor._core.dataflow.backlog import Backlog, Supply
 from supervisor._core.dataflow.batches import Batches
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import Chunk, source_index
-from supervisor._core.dataflow.gathering import Gathering
 from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.dataflow.sizing import QUEUE_SECONDS
@@ -61,6 +60,8 @@ class Flow:
         self._prepare_batches(has_checkpoints)
         for ledger in self.ledgers:
             ledger.downstream.supply = Supply.OPEN
+            if ledger.gathering is not None:
+                ledger.gathering.begin(now)
         source.origins = range(1)
         self.source.next_source_index = first_index
         self.source.backlog.add(source, now)
@@ -120,21 +121,15 @@ class Flow:
                 ledger.sends_short_batches, is_dry = is_dry, is_dry and ledger.is_empty
         for ledger in self.ledgers:
             if ledger.downstream.supply is Supply.OPEN:
-                if ledger.gathering is not None and not ledger.backlog.count:
-                    self._end_shard_if_due(ledger, ledger.gathering, now)
+                if ledger.gathering is not None and ledger.gathering.may_end:
+                    is_at_cut = not ledger.policy.ordered or ledger.batches.is_cut(self.next_origin(self.ledgers[1:-1]))
+                    ledger.gathering.end_what_is_due(now, is_at_cut=is_at_cut, is_dry=ledger.sends_short_batches)
                 if ledger.finished:
                     cut = self._cut_short or ledger.backlog.supply is Supply.CUT
                     ledger.downstream.supply = Supply.CUT if cut else Supply.ENDED
         # From the consumer's end, as each stage makes room for the one before it.
         for ledger in reversed(self.ledgers):
             ledger.dispatch(now)
-
-    def _end_shard_if_due(self, sink: Ledger, gathering: Gathering, now: float) -> None:
-        is_due = gathering.is_shard_due(
-            now, is_ending=sink.backlog.supply is not Supply.OPEN, is_dry=sink.sends_short_batches
-        )
-        if is_due and (not sink.policy.ordered or sink.batches.is_cut(self.next_origin(self.ledgers[1:-1]))):
-            gathering.end_shard(now)
 
     def next_origin(self, ledgers: Sequence[Ledger]) -> int:
         """In source order, that of the earliest thing that has not come out of these stages."""

@@ -1,12 +1,13 @@
-"""What goes into one write of a file sink, and where its shards end. The end is a call whose one row is empty."""
+"""What goes into one write of a file sink, and where its shards end."""
 
 from array import array
 
-from supervisor._core.dataflow.backlog import Backlog
+from supervisor._core.dataflow.backlog import Backlog, Supply
 from supervisor._core.dataflow.batches import Batches
-from supervisor._core.dataflow.chunk import RAW, Chunk, source_index, split_chunks
+from supervisor._core.dataflow.chunk import END, Chunk, source_index, split_chunks
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.dataflow.sizing import BUNDLE_WEIGHT
+from supervisor._core.dataflow.writes import End
 
 
 class Gathering:
@@ -14,9 +15,10 @@ class Gathering:
         self._policy = policy
         self._shards = policy.shards
         self._backlog = backlog
-        self._rows = 0  # in the open shard
+        self._rows = policy.shards.rows_before if policy.shards else 0  # in the open shard
         self._opened_at = 0.0
         self._last_origin = 0
+        self._is_end_owed = policy.hears_the_end
 
     @property
     def has_enough(self) -> bool:
@@ -28,23 +30,26 @@ class Gathering:
         wait = self._shards.wait if self._shards and self._rows else None
         return None if wait is None else self._opened_at + wait
 
-    def is_shard_due(self, now: float, *, is_ending: bool = False, is_dry: bool = False) -> bool:
-        """If so, it ends at the next item's boundary."""
-        if self._shards is None or not self._rows:
-            return False
-        is_late = (deadline := self.deadline) is not None and now >= deadline
-        return is_ending or is_late or self._rows >= self._shards.rows or (is_dry and self._shards.commits_only_whole)
+    @property
+    def may_end(self) -> bool:
+        return not self._backlog.count and (self._shards is not None or self._is_end_owed)
 
-    def end_shard(self, now: float) -> None:
-        end = Chunk(RAW, memoryview(array("q", [0])), memoryview(b""))
-        end.origins, end.arrived = memoryview(array("q", [~source_index(self._last_origin)])), now
-        self._backlog.put_back([end])
-        self._rows = 0
+    def begin(self, now: float) -> None:
+        self._opened_at = now
+
+    def end_what_is_due(self, now: float, *, is_at_cut: bool, is_dry: bool) -> None:
+        """If it `may_end` something."""
+        if self._is_shard_due(now, is_ending=self._backlog.supply is not Supply.OPEN, is_dry=is_dry):
+            if is_at_cut:
+                self._end(End.SHARD, now)
+        elif self._is_end_owed and self._backlog.supply is Supply.ENDED:
+            self._is_end_owed = False
+            self._end(End.OUTPUT, now)
 
     def take(self, batches: Batches, now: float) -> list[Chunk]:
         if self._is_end_next:
             return self._backlog.take(1)
-        is_due, most = self.is_shard_due(now), self._policy.batch
+        is_due, most = self._is_shard_due(now), self._policy.batch
         rows = self._backlog.take(
             most if is_due or not self._shards else min(most, self._shards.rows - self._rows), BUNDLE_WEIGHT
         )
@@ -53,12 +58,25 @@ class Gathering:
             rows, rest = split_chunks(rows, length)
             self._backlog.put_back(rest)
         if not rows:
-            self.end_shard(now)
+            self._end(End.SHARD, now)
             return self._backlog.take(1)
         self._opened_at = self._opened_at if self._rows else now
         self._rows, self._last_origin = self._rows + sum(chunk.count for chunk in rows), rows[-1].origins[-1]
         return rows
 
+    def _is_shard_due(self, now: float, *, is_ending: bool = False, is_dry: bool = False) -> bool:
+        """If so, it ends at the next item's boundary."""
+        if self._shards is None or not self._rows:
+            return False
+        is_late = (deadline := self.deadline) is not None and now >= deadline
+        return is_ending or is_late or self._rows >= self._shards.rows or (is_dry and self._shards.commits_only_whole)
+
+    def _end(self, what: End, now: float) -> None:
+        end = Chunk(END, memoryview(array("q", [what])), memoryview(b""))
+        end.origins, end.arrived = memoryview(array("q", [~source_index(self._last_origin)])), now
+        self._backlog.put_back([end])
+        self._rows = 0
+
     @property
     def _is_end_next(self) -> bool:
-        return bool(self._shards and self._backlog.chunks and not self._backlog.chunks[0].payload)
+        return bool(self._backlog.chunks) and self._backlog.chunks[0].kind == END

@@ -161,8 +161,8 @@ class Ledger:
         bundle.pin = pin
         if bundle.batch > 1:
             self.batches.note(bundle)
-            self.done -= not any(chunk.payload for chunk in items) and self.policy.shards is not None  # it is no row
-        self._position += self.policy.batch if self.policy.unbatch else bundle.calls
+        may_be_split = self.policy.unbatch or self.gathering is not None
+        self._position += self.policy.batch if may_be_split else bundle.calls
         self._order.bundles.append(bundle)
         self._send(lane, bundle)
 

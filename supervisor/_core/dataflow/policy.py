@@ -10,6 +10,7 @@ class Shards(NamedTuple):
     rows: int
     wait: float | None = None
     commits_only_whole: bool = False
+    rows_before: int = 0  # that an earlier run has left in the open one
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -30,6 +31,7 @@ class Policy:
     is_sink: bool = False  # no short batch is kept from it: what came before a failure has to be written
     passes_drops_on: bool = False  # a sink's receipts look like them, and a request needs its answer
     shards: Shards | None = None
+    hears_the_end: bool = False  # of its output
 
     @property
     def lanes(self) -> int:

@@ -44,7 +44,9 @@ class Reorderer:
         return self._held_weight >= _MAX_HELD_WEIGHT and self._held_chunks >= 2 * self._lanes
 
     def split(self, bundle: Bundle, calls: int) -> Bundle:
-        rest = bundle.split(calls)
+        return self.add_behind(bundle, bundle.split(calls))
+
+    def add_behind(self, bundle: Bundle, rest: Bundle) -> Bundle:
         self.bundles.insert(self.bundles.index(bundle) + 1, rest)
         return rest
 

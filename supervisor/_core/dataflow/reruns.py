@@ -47,6 +47,15 @@ class Reruns:
         self._halve(call) if has_raised else self._run_singly(call)
         return True
 
+    def single_out(self, call: Bundle, place: int) -> Bundle:
+        """The item at that place of a call's list, as a call. Those around it run again."""
+        if place:
+            self.add(call)
+            call = self._order.add_behind(call, call.split_list(place))
+        if call.item_count > 1:
+            self.add(self._order.add_behind(call, call.split_list(1)))
+        return call
+
     def note_done(self, bundle: Bundle, calls: int) -> None:
         if bundle.halves is not None:
             self._divide(bundle.halves.note_done(calls), bundle.halves)

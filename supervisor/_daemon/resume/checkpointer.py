@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from supervisor._child.formats.writing import CLOSED_PIPE, SHARD_SIZES, ShardNames
+from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._config.config import Config
 from supervisor._core.dataflow.bundle import Bundle
-from supervisor._core.dataflow.chunk import INTS, Chunk
+from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.frontier import done_before, frontier, unfinished_count
 from supervisor._core.dataflow.ledger import Verdict
+from supervisor._core.dataflow.writes import Receipt, Written
 from supervisor._core.report import Failure
 from supervisor._daemon.resume.positions import FileNote, Positions, with_checksums
 from supervisor._daemon.resume.skips import Skips
@@ -24,7 +25,7 @@ from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.workers.worker_set import WorkerSet
 from supervisor._state.async_store import AsyncStore
 from supervisor._state.records import Checkpoint, Output, StateError, Update
-from supervisor._wire import notes
+from supervisor._wire import items, notes
 from supervisor._wire.frames import Message
 from supervisor._wire.item_checksums import ChecksumReader
 
@@ -51,7 +52,7 @@ class Checkpointer:
         on_error: OnError,
     ) -> None:
         assert config.source is not None
-        self.sink_size = 0
+        self.receipt = Receipt(Written())  # a file sink's latest
         self.done_before = 0  # with `resume`, the position
         self.abandoned = 0  # items that were in flight at the end
         self.before_commit: Callable[[], object] = lambda: None
@@ -83,8 +84,8 @@ class Checkpointer:
         """From now on, save as the pass goes. With `checkpoint`, where it began, that includes checkpoints."""
         self._is_following, self._checkpoint = True, checkpoint
         if checkpoint is not None:
-            self.sink_size, self._saved = checkpoint.sink_size, checkpoint
-        self._finished_shards = self.sink_size // SHARD_SIZES
+            self.receipt, self._saved = Receipt(checkpoint.written), checkpoint
+        self._finished_shards = self.receipt.written.shard
         if self._folders is not None:
             self._engine.flow.note_members()
 
@@ -108,21 +109,17 @@ class Checkpointer:
     def note(self, receipts: Sequence[Chunk]) -> None:
         """Take in the sink's results. Each that has a clean origin shows that all before it is done."""
         is_redoing = bool(self.skips.being_redone)  # then origins are those of earlier times
-        for chunk in receipts:
-            if chunk.kind == INTS and CLOSED_PIPE in chunk.table:
-                self.abandon()
-            if self._checkpoint is not None and not is_redoing:
-                last = next((at for at in reversed(range(chunk.count)) if chunk.origins[at] >= 0), None)
-                if last is not None:
-                    size_before = chunk.table[last - 1] if last and self._output else self.sink_size
-                    self._advance(chunk.origins[last], size_before)
-            if self._output is not None:
-                self.sink_size = chunk.table[-1]
         flow = self._engine.flow
+        for chunk in receipts:
+            if flow.ledgers[-1].gathering is not None:
+                for origin, receipt in zip(chunk.origins, items.decode(chunk, None), strict=True):
+                    self._note_write(origin, receipt)
+            elif self._checkpoint is not None and not is_redoing:
+                self._advance(next((each for each in reversed(chunk.origins) if each >= 0), -1))
         if not self._is_following or is_redoing or flow.results.count:
             return
         if self._checkpoint is not None:
-            self._advance(frontier(flow), self.sink_size)
+            self._advance(frontier(flow))
             self._positions.forget_before(self._checkpoint.position)
         elif not receipts or self._engine.acknowledgements is not None:  # out of order, it takes a search
             self.done_before = done_before(flow)
@@ -156,7 +153,7 @@ class Checkpointer:
         self._catch_up()
         calls, self.skips.being_redone = self.skips.being_redone, ()
         if self._checkpoint is not None:
-            self._checkpoint = self._checkpoint._replace(sink_size=self.sink_size)
+            self._checkpoint = self._checkpoint._replace(written=self._written)
         await asyncio.wait([self.save([call.id for call in calls if call.id is not None])])
 
     def abandon(self) -> None:
@@ -184,7 +181,7 @@ class Checkpointer:
 
     def _next_checkpoint(self) -> tuple[Checkpoint | None, list[tuple[int, int]]]:
         latest, saved, landmarks = self._checkpoint, self._saved, list[tuple[int, int]]()
-        if latest is None or (latest.position, latest.sink_size) == (saved.position, saved.sink_size):
+        if latest is None or (latest.position, latest.written) == (saved.position, saved.written):
             return None, landmarks
         if self._checksums is None:
             self._saved = self._positions.locate(latest)
@@ -197,12 +194,24 @@ class Checkpointer:
         self.note(results.take(results.count))
         self.note(())
 
-    def _advance(self, position: int, sink_size: int) -> None:
+    @property
+    def _written(self) -> Written:
+        """Of an output that can be cut back."""
+        return Written() if self._output is None else self.receipt.written
+
+    def _note_write(self, origin: int, receipt: Receipt) -> None:
+        if not receipt.has_reader:
+            self.abandon()
+        if self._checkpoint is not None and not self.skips.being_redone:
+            self._advance(origin)
+        self.receipt = receipt
+
+    def _advance(self, position: int) -> None:
         assert self._checkpoint is not None
-        is_half_way = self._output and self._output.commits_only_whole and sink_size % SHARD_SIZES
+        is_half_way = self._output and self._output.commits_only_whole and (self._written.rows or self._written.size)
         if position >= self._checkpoint.position and not is_half_way:
             self.done_before = position
-            self._checkpoint = self._checkpoint._replace(position=position, sink_size=sink_size)
+            self._checkpoint = self._checkpoint._replace(position=position, written=self._written)
 
     def _acknowledge_soon(self) -> None:
         acknowledgements = self._engine.acknowledgements
@@ -228,7 +237,7 @@ class Checkpointer:
             self._has_failed_to_write = self._store.is_needed
             store.apply(update, self._output)
             if update.checkpoint is not None and self._output is not None and self._output.is_sharded:
-                self._finish_shards(ShardNames(str(self._output.path)), update.checkpoint.sink_size // SHARD_SIZES)
+                self._finish_shards(ShardNames(str(self._output.path)), update.checkpoint.written.shard)
             self._has_failed_to_write = False
         return not self._has_failed_to_write
 
@@ -252,7 +261,8 @@ class Checkpointer:
 
     def _keep(self, worker_set: WorkerSet, verdict: Verdict, call: Bundle, failure: Failure) -> None:
         self._notes.drain()  # for the paths of its items
-        if worker_set.ledger.gathering is None and not self.skips.being_redone:
+        is_a_write = worker_set.ledger.gathering is not None and failure.item is None
+        if not (is_a_write or self.skips.being_redone):
             failure.place = self._positions.place_of(call.item_index)
         self.skips.note_call(worker_set, verdict, call, failure)
 

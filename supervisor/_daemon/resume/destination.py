@@ -5,11 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from supervisor._child.formats.writing import SHARD_SIZES
 from supervisor._config.config import Config
 from supervisor._daemon.resume.start_point import Start, output_of
 from supervisor._runtime.loop.log import log
-from supervisor._state.output import Claim
+from supervisor._state.claim import Claim
 from supervisor._state.records import Output, StateError
 
 T = TypeVar("T")
@@ -37,7 +36,7 @@ class Destination:
 
     async def choose(self, start: Start, *, is_fresh: bool) -> None:
         claim, self.is_replacing = self.claim, start.is_replacing
-        self._starts_over = start.checkpoint is None or not start.checkpoint.sink_size
+        self._starts_over = start.checkpoint is None or start.checkpoint.written.is_empty
         if claim is not None and self._starts_over:
             must_keep = await self._do(lambda: claim.must_keep_output(is_fresh=is_fresh))
             self.is_replacing, self._sets_aside = must_keep and not start.is_daemon, must_keep and start.is_daemon
@@ -53,9 +52,9 @@ class Destination:
         elif self._starts_over:
             await self._do(claim.start_over)
 
-    async def complete(self, sink_size: int) -> None:
+    async def complete(self, shards: int) -> None:
         if (claim := self.claim) is not None:
-            await self._do(lambda: claim.complete(replaces=self.is_replacing, shards=sink_size // SHARD_SIZES))
+            await self._do(lambda: claim.complete(replaces=self.is_replacing, shards=shards))
             self.is_replacing = False
 
     async def release(self) -> None:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from supervisor._child.formats.writing import SHARD_SIZES, ShardNames
+from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._config.config import Config
 from supervisor._config.formats import SINKS, FileSink
+from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import some
 from supervisor._daemon.resume.changes import changed_settings, code_as_it_is, digest, settings_of
-from supervisor._state.output import Claim
+from supervisor._state.claim import Claim
 from supervisor._state.records import Checkpoint, Job, OtherOutput, Output, UnusableState, Update
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
         raise UnusableState(f"nothing can be appended to {output.path}; give the sink shard_rows, and another name")
     stored = store.checkpoint(output)
     if stored is None:
-        stored = Checkpoint(sink_size=_size_of(output))
+        stored = Checkpoint(written=_found_in(output))
         store.apply(Update(0, 0, stored), output)
     elif stored.identity is not None:
         if not stored.identity.endswith(f" to {output.kind if output else 'call'}"):
@@ -105,7 +106,7 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
 
 def _is_replacing(store: "Store", job: Job, claim: Claim | None) -> bool:
     """If the partial output is gone, a kill has come just after it took the other's place."""
-    return claim is not None and job.is_replacing and (claim.partial.path.parent.exists() or not store.sink_size())
+    return claim is not None and job.is_replacing and (claim.partial.path.parent.exists() or store.written().is_empty)
 
 
 def _find_checkpoint(store: "Store", config: Config, output: Output | None) -> Checkpoint | None:
@@ -120,8 +121,8 @@ def _find_checkpoint(store: "Store", config: Config, output: Output | None) -> C
             f"set the sink's {config.sink.format} to the absolute path of the earlier file"
         ) from None
     if stored is None or stored.identity is None:
-        if (output := output_of(config)) is not None and (size := _size_of(output)):
-            held = "shards" if output.is_sharded else f"{size:,} bytes"
+        if (output := output_of(config)) is not None and not (found := _found_in(output)).is_empty:
+            held = "shards" if output.is_sharded else f"{found.size:,} bytes"
             raise UnusableState(
                 f"{output.path} has {held}, and the state in {store.path} knows of no run to resume; "
                 "give the right --state-dir, or replace the file with --fresh"
@@ -141,7 +142,7 @@ def _changes_in_shards(output: Output | None, changed: list[int], gone: list[int
             yield f"committed shards {what}: {some(list(map(ShardNames(str(output.path)).final, numbers)))}"
 
 
-def _size_of(output: Output | None) -> int:
+def _found_in(output: Output | None) -> Written:
     if output is not None and output.is_sharded:
-        return SHARD_SIZES * (max(ShardNames(str(output.path)).find(), default=-1) + 1)
-    return output.path.stat().st_size if output is not None and output.path.exists() else 0
+        return Written(shard=max(ShardNames(str(output.path)).find(), default=-1) + 1)
+    return Written(size=output.path.stat().st_size if output is not None and output.path.exists() else 0)

@@ -244,8 +244,8 @@ class Engine:
             self.on_failed_call(worker_set, verdict, call, failure)
         if worker_set.ledger is self.flow.source:
             failure.item_index = None if failure.item is None else self.flow.source.next_source_index
-        elif worker_set.ledger.gathering is not None:  # a file sink's call is a write, which is no item of the user's
-            failure.item_index = failure.item = None
+        elif worker_set.ledger.gathering is not None and failure.item is None:  # it is a write, and no row, that failed
+            failure.item_index = None
         elif call is not None and failure.item is None:
             describe_item(self.group, self.arena_owner.arena, failure, call.items, batched=worker_set.spec.batched)
         if verdict is Verdict.SKIP:

@@ -31,6 +31,7 @@ class Ends:
     most_items: int | None = None  # of the source, which is then told nothing of them
     sink: Stage | None = None
     shards: Shards | None = None
+    sink_hears_the_end: bool = False
     sink_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdout": 1}
     # Gives what turns each last result into bytes, where it is made. The sink then gets those, and its own results are
     # passed on. Without it they are discarded, and only empty bytes come out.
@@ -64,10 +65,11 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             policy,
             takes_what_waits=is_sink and ends.encoder is not None,
             shards=ends.shards if is_sink else None,
+            hears_the_end=is_sink and ends.sink_hears_the_end,
             passes_drops_on=is_sink or ends.serves_requests,
         )
         policy = replace(policy, max_skipped=math.inf, single_calls=True) if ends.serves_requests else policy
-        survives = bool(policy.retries or policy.max_skipped or policy.unbatch)
+        survives = bool(policy.retries or policy.max_skipped or policy.unbatch) and not policy.takes_what_waits
         assignment = Assignment(
             stage.call,
             dict(stage.kwargs),

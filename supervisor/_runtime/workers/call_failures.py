@@ -36,11 +36,18 @@ class CallFailures:
     def note_work(self, process: WorkerProcess) -> None:
         self._deaths_without_work[process.worker.index] = 0
 
-    def on_exception(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int) -> None:
+    def on_exception(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, row: int | None) -> None:
         call = self._ledger.isolate(lane, time.monotonic())
         if call is None:
             log_failure("warning", evidence.failure, " (its result was no longer wanted)")
             return
+        if self._ledger.gathering is not None and row is None:  # a write is no item of the user's
+            evidence.failure.item = None
+            self._on_verdict(Verdict.STOP, call, process.keep(evidence))
+            return
+        if row is not None:
+            call = self._ledger.reruns.single_out(call, row)
+            evidence.failure.item_index = call.item_index
         is_first_failure = call.halves is None
         if sort != protocol.OF_THE_WHOLE_LIST and self._ledger.reruns.try_apart(call, has_raised=True):
             log_failure("warning" if is_first_failure else "debug", evidence.failure, _TRYING_APART)

@@ -210,14 +210,21 @@ class WorkerSet:
             self.ledger.remove(worker, time.monotonic())
             process.dismiss()
 
-    def on_call_failed(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int) -> None:
+    def on_call_failed(
+        self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, row: int | None
+    ) -> None:
         if self._group.is_stopping or process.state is State.ASKED:
-            if lane.bundles and self.ledger.would_go_on(lane.bundles[0], may_retry=sort == protocol.RETRIED):
+            is_of_an_item = row is not None or self.ledger.gathering is None
+            if (
+                is_of_an_item
+                and lane.bundles
+                and self.ledger.would_go_on(lane.bundles[0], may_retry=sort == protocol.RETRIED)
+            ):
                 log_failure("warning", evidence.failure, " as the run was stopping")
             else:
                 self._group.fail(process.keep(evidence))
             return
-        self._failures.on_exception(process, lane, evidence, sort)
+        self._failures.on_exception(process, lane, evidence, sort, row)
         if not self._group.is_stopping:
             self.on_bundle_end(process)
             self.pump()

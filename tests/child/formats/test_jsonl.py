@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy
 import pytest
 
-from supervisor._child.formats.jsonl import NotJSON, encode
-from supervisor._child.formats.jsonl_writer import Lines
-from supervisor._child.formats.writing import CLOSED_PIPE, Sink
+from supervisor._child.formats.sinks.jsonl import NotJSON, encode
+from supervisor._child.formats.sinks.jsonl_writer import Lines
+from supervisor._child.formats.sinks.writing import Sink
+from supervisor._core.dataflow.writes import Written
 
 
 @dataclass
@@ -74,8 +75,8 @@ def test_what_json_cannot_hold_is_an_error(result, message):
 def test_writer_makes_folders_and_replaces_the_file(tmp_path):
     path = tmp_path / "a/b/out.jsonl"
     for lines in ([b"1\n", b"2\n"], [b"3\n"]):
-        writer = Sink(str(path), 0, None, Lines)
-        assert writer(lines) == path.stat().st_size
+        writer = Sink(str(path), Written(), None, Lines)
+        assert writer(lines).written.size == path.stat().st_size
         writer.close()
     assert path.read_bytes() == b"3\n"
 
@@ -83,15 +84,15 @@ def test_writer_makes_folders_and_replaces_the_file(tmp_path):
 def test_writer_tells_of_a_closed_pipe():
     reader, descriptor = os.pipe()
     os.close(reader)
-    writer = Sink(descriptor, 0, None, Lines)
-    assert writer([b"1\n"]) == CLOSED_PIPE
+    writer = Sink(descriptor, Written(), None, Lines)
+    assert not writer([b"1\n"]).has_reader
     writer.close()
 
 
 def test_results_on_a_terminal_stay_text():
     result = "é\x1b[2J\x9b2J\u202e"
     ours, theirs = os.openpty()
-    with closing(Sink(theirs, 0, None, Lines)) as writer, open(ours, "rb") as terminal:
+    with closing(Sink(theirs, Written(), None, Lines)) as writer, open(ours, "rb") as terminal:
         writer([encode(result)])
         shown = terminal.readline().decode().rstrip()
     assert (shown.isprintable(), json.loads(shown)) == (True, result)

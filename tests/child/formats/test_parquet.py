@@ -4,11 +4,14 @@ from decimal import Decimal
 import numpy
 import pytest
 
-from supervisor._child.formats.parquet import parquet_reader, parquet_writer
+from supervisor._child.formats.parquet import parquet_reader, parquet_sink
 from supervisor._child.formats.reading import BadInput, Reading
-from supervisor._child.formats.writing import Sink
+from supervisor._child.formats.sinks.writing import Sink
+from supervisor._core.dataflow.writes import Written
 
 pyarrow = pytest.importorskip("pyarrow", reason="needs pyarrow")
+
+from supervisor._child.formats.parquet import parquet_writer  # noqa: E402
 
 NOON = datetime.datetime(2026, 1, 1, 12)
 COUNTS = pyarrow.map_(pyarrow.string(), pyarrow.int8())
@@ -25,9 +28,9 @@ def through(request, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet_writer, "_GROUP_ROWS", request.param)
 
     def through(*values, schema=None, **options):
-        path, encode = str(tmp_path / "out.parquet"), parquet_writer.load_encoder()
-        named = schema and type("Named", (), {"load": lambda: pyarrow.schema([("v", schema)])})
-        sink = Sink(path, 0, None, lambda: parquet_writer.RowGroups(named))
+        path, encode = str(tmp_path / "out.parquet"), parquet_sink.load_encoder()
+        named = schema and pyarrow.schema([("v", schema)])
+        sink = Sink(path, Written(), None, lambda: parquet_writer.RowGroups(named))
         try:
             for value in values:
                 sink([encode({"v": value})])
@@ -53,22 +56,28 @@ def test_later_rows_that_fit_the_first(through, values):
     assert through(*values) == list(values)
 
 
-@pytest.mark.parametrize("through", [1], indirect=True)
 @pytest.mark.parametrize(
     "values",
     [
         (1, 1.5),
+        (1, 2.0, None),
         ([1], [1.5]),
-        ({"a": 1}, {"a": 1, "b": 2}),
+        ([], [[]], [[1]], [[0.5]]),
         ([{"a": 1}], [{"a": 0.5}]),
-        (None, 1),
-        (Decimal("1.5"), Decimal("1.55")),
-        (numpy.array([1]), numpy.array([1.5])),
+        (None, 1, None),
+        (1, 2**64 - 1, 2),
+        (Decimal("1.5"), Decimal("100.55")),
+        (1, Decimal("0.5")),
     ],
+    ids=str,
 )
-def test_a_row_that_only_a_wider_schema_would_hold_is_refused(through, values):
-    with pytest.raises(ValueError, match=r"the row \{'v': .* does not fit: column 'v'"):
-        through(*values)
+def test_a_later_row_widens_the_schema(through, values):
+    assert through(*values) == list(values)
+
+
+def test_a_later_member_or_array_widens_it_too(through):
+    assert through({"a": 1}, {"b": "x"}) == [{"a": 1, "b": None}, {"a": None, "b": "x"}]
+    assert through(numpy.array([1]), numpy.array([1.5])) == [[1], [1.5]]
 
 
 @pytest.mark.parametrize("wrap", [lambda v: v, lambda v: [v], lambda v: {"a": [v]}], ids=["bare", "list", "struct"])
@@ -76,6 +85,12 @@ def test_a_row_that_only_a_wider_schema_would_hold_is_refused(through, values):
     "values",
     [
         ("a", 1),
+        (2**53 + 1, 0.5),
+        (0.5, 2**53 + 1),
+        (-1, 2**64 - 1),
+        (Decimal("0.1"), 0.5),
+        (0.5, Decimal("0.1")),
+        (b"a", "a"),
         ("a", b"a"),
         (1, True),
         (1.5, True),
@@ -93,7 +108,7 @@ def test_a_row_that_only_a_wider_schema_would_hold_is_refused(through, values):
     ],
 )
 def test_a_row_that_would_be_changed_is_refused(through, values, wrap):
-    with pytest.raises(ValueError, match=r"the row \{'v': .* does not fit: column 'v'"):
+    with pytest.raises(ValueError, match="the row does not fit: column 'v'"):
         through(*map(wrap, values))
 
 
@@ -110,6 +125,9 @@ def test_a_row_that_would_be_changed_is_refused(through, values, wrap):
         (pyarrow.list_(pyarrow.uint64()), [2**64 - 1], [0.5]),
         (pyarrow.list_(pyarrow.int8(), 1), [1], numpy.array([1.5])),
         (pyarrow.decimal128(5, 1), 2, 2.5),
+        (pyarrow.float32(), 0.5, 1e300),
+        (pyarrow.float32(), 0.0, 1e-300),
+        (pyarrow.list_(pyarrow.float16()), [0.5], numpy.array([1e6])),
         (pyarrow.timestamp("ms"), NOON, NOON.replace(microsecond=1)),
     ],
     ids=str,

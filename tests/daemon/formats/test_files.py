@@ -139,16 +139,12 @@ def test_parquet_keeps_the_types_that_values_do_not_show(daemon):
 
 
 def test_a_resume_does_not_mix_schemas(daemon):
-    write_rows(daemon.folder / "in.jsonl", [{"v": None}, {"v": None}, {"v": "x"}, {"v": "y"}])
-    (daemon.folder / "kinds.py").write_text("import pyarrow\nTEXT = pyarrow.schema({'v': pyarrow.string()})")
+    write_rows(daemon.folder / "in.jsonl", [{"v": 1}, {"v": 2}])
+    (daemon.folder / "kinds.py").write_text("import pyarrow\nSMALL = pyarrow.schema({'v': pyarrow.int8()})")
     sink = 'parquet = "out/part-{n}.parquet", shard_rows = 2'
     daemon.resumable('jsonl = "in.jsonl"', "same", sink=sink)
-    assert daemon.run() == 1
-    cause = daemon.report["root_cause"]
-    assert ("{'v': 'x'} does not fit" in cause["message"], cause["item"], cause["item_index"]) == (True, None, None)
-    assert " results" in daemon.log
-    assert " results in " not in daemon.log
-    daemon.resumable('jsonl = "in.jsonl"', "same", sink=f'{sink}, schema = "kinds:TEXT"')
+    assert daemon.run() == 0
+    daemon.resumable('jsonl = "in.jsonl"', "same", sink=f'{sink}, schema = "kinds:SMALL"')
     assert (daemon.run(), "start over with --fresh" in daemon.log) == (1, True)
     assert (daemon.run("--fresh"), daemon.run()) == (0, 0)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisor._state import output as claims
+from supervisor._state import claim as claims
 from supervisor._state.records import Output
 from tests.processes import PATIENCE, wait_until
 from tests.slices import sliced

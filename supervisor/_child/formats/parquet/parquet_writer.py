@@ -1,126 +1,102 @@
-"""The `parquet` sink. Each row group is checked before it is written."""
+"""The `parquet` sink: row groups, and shards that all have one schema. Only the sink's process imports pyarrow."""
 
-import io
 import pickle
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, BinaryIO
 
-from supervisor._child.formats.reading import paths_of
-from supervisor._child.formats.writing import File, as_row
+import pyarrow
+import pyarrow.parquet
+
+from supervisor._child.formats.parquet.parquet_columns import Columns
+from supervisor._child.formats.parquet.parquet_file import GroupWriter, as_stored, groups_in, write_groups
+from supervisor._child.formats.parquet.parquet_fit import MISFITS
+from supervisor._child.formats.parquet.parquet_types import cast_table
+from supervisor._child.formats.sinks.output_file import File
+from supervisor._child.formats.sinks.shards import FIRST_SEAL, WholeShards, seal_of
+from supervisor._child.formats.sinks.writing import Format
 from supervisor._core.limits import MIB
-from supervisor._wire import items, shipping
-from supervisor._wire.named import Named
 
 _GROUP_ROWS, _GROUP_BYTES = 65536, 16 * MIB
-# In the name of a type.
-_UNKNOWN, _NOT_INFERRED = re.compile(r"^null$|: null\b"), re.compile(r"map<|decimal|\[ns|uint64")
 
 
-def load_encoder() -> Callable[[object], bytes]:
-    return lambda result: shipping.dumps(dict(as_row(result)))
-
-
-class RowGroups:
-    def __init__(self, schema: Named | None = None, source: str | None = None) -> None:
-        """`source` is the pattern of the Parquet files that the rows come from, if they do."""
-        import pyarrow.parquet
-
-        from supervisor._child.formats.parquet.parquet_fit import check_fit
-
-        self._arrow, self._check_fit = pyarrow, check_fit
-        self._schema: Any = schema and schema.load()
-        self._source = source
-        self._writer: Any = None
-        self._rows: list[bytes] = []
-        self._size = 0
+class RowGroups(Format):
+    def __init__(self, named: Any = None, like: Any = None) -> None:
+        """`named` is the user's schema, and `like` the source's."""
+        self._named = named
+        self._columns = Columns(named, like, self._written)
+        self._shards: WholeShards | tuple[()] = ()
+        self._writer: GroupWriter | None = None
+        self._tables: list[Any] = []  # of the next group
+        self._rows = self._size = 0
+        self._schema_of_first: Any = None
 
     def go_on_from(self, path: str) -> None:
-        written = self._arrow.parquet.read_schema(path)
-        if self._schema is not None and not written.equals(self._as_stored(self._schema)):
+        written = pyarrow.parquet.read_schema(path)
+        if self._named is None:  # the latest shard's holds the rows of all
+            self._columns.schema = written.remove_metadata()
+        elif written != as_stored(self._named):
             raise ValueError(f"{path} was written with another schema; change schema back, or start over with --fresh")
-        self._schema = self._schema or written
 
-    def _as_stored(self, schema: Any) -> Any:
-        """Parquet has no exact twin for some types."""
-        self._arrow.parquet.write_table(schema.empty_table(), file := io.BytesIO())
-        return self._arrow.parquet.read_schema(file)
+    def go_on_among(self, shards: WholeShards) -> None:
+        self._shards = shards
+
+    def check(self, rows: list[bytes]) -> None:
+        self._columns.table_of(list(map(pickle.loads, rows)))
 
     def write(self, file: File, rows: list[bytes]) -> None:
-        self._rows += rows
-        self._size += sum(map(len, rows))
-        if len(self._rows) >= _GROUP_ROWS or self._size >= _GROUP_BYTES:
-            self._write_group(file)
+        """A group ends at the same row however the rows arrive, so that every run gives the same bytes."""
+        table, start = self._columns.table_of(list(map(pickle.loads, rows))), 0
+        self._columns.schema = table.schema
+        for end, row in enumerate(rows, 1):
+            self._rows, self._size = self._rows + 1, self._size + len(row)
+            if self._rows >= _GROUP_ROWS or self._size >= _GROUP_BYTES:
+                self._tables.append(table[start:end])
+                self._write_group(file)
+                start = end
+        self._tables += [table[start:]] if start < len(rows) else []
 
     def end(self, file: File) -> None:
-        try:
-            if self._rows or self._writer is None:
-                self._write_group(file)
-        finally:
-            writer, self._writer = self._writer, None
-            if writer is not None:
-                writer.close()
+        if self._tables:
+            self._write_group(file)
+        schema = self._columns.schema_to_write
+        writer, self._writer = self._writer or GroupWriter(file), None
+        writer.end(schema)
+        # Readers take a set's schema from its first file. To widen all at each change would take quadratic time.
+        if self._schema_of_first is None or schema != self._schema_of_first:
+            self._widen_shards(1)
+            self._schema_of_first = schema
+
+    def end_shards(self) -> None:
+        self._widen_shards(None)
 
     def _write_group(self, file: File) -> None:
-        rows, self._rows, self._size = list(map(pickle.loads, self._rows)), [], 0
-        try:
-            table = self._table_of(rows)
-        except _MISFITS as error:
-            raise ValueError(self._explain(rows, error)) from None
-        self._schema = table.schema if rows else self._schema
-        self._writer = self._writer or self._arrow.parquet.ParquetWriter(file, table.schema, compression="zstd")
-        self._writer.write_table(table)
+        schema = self._columns.schema_to_write
+        group = pyarrow.concat_tables(cast_table(each, schema) for each in self._tables)
+        with suppress(*MISFITS):  # as a dictionary's index may be too narrow for all its chunks
+            group = group.combine_chunks()
+        self._tables, self._rows, self._size = [], 0, 0
+        self._writer = self._writer or GroupWriter(file)
+        self._writer.add(group)
 
-    def _table_of(self, rows: list[dict[str, Any]]) -> Any:
-        arrow, schema = self._arrow, self._schema
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        for name in (name for name in names if schema is not None and name not in schema.names):
-            raise ValueError(f"the schema has no column {name!r}")
-        columns = {}
-        for name in names if schema is None else schema.names:
-            values = [row.get(name) for row in rows]
-            wanted = None if schema is None else schema.field(name)
-            try:
-                columns[name] = self._inferred(name, values) if wanted is None else self._converted(values, wanted)
-            except _MISFITS as error:
-                raise ValueError(f"column {name!r}: {error}") from None
-        return arrow.table(columns, schema=schema)
+    def _widen_shards(self, count: int | None) -> None:
+        schema = self._columns.schema_to_write
+        stored = as_stored(schema)
+        for number, shard in islice(self._shards, count if self._named is None else 0):
+            if pyarrow.parquet.read_schema(shard) != stored:
+                self._widen(number, shard, schema)
 
-    def _inferred(self, name: str, values: list[Any]) -> Any:
-        """Values do not show a map, a decimal's precision, nanoseconds or the type of a null. The source does."""
-        with suppress(KeyError, *_MISFITS):
-            like = self._source_types[name]
-            is_unclear = _NOT_INFERRED.search(str(like)) or _UNKNOWN.search(str(self._arrow.infer_type(values)))
-            if is_unclear and (array := self._converted(values, self._arrow.field(name, like))).to_pylist() == values:
-                return array
-        array = self._arrow.array(values)
-        self._check_fit(values, self._arrow.field(name, array.type))
-        return array
+    def _widen(self, number: int, shard: BinaryIO, schema: Any) -> None:
+        assert isinstance(self._shards, WholeShards)
+        with self._shards.replacing(number) as file:
+            write_groups(file, groups_in(shard), schema, {FIRST_SEAL: "{} {};".format(*seal_of(shard))})
 
-    @cached_property
-    def _source_types(self) -> dict[str, Any]:
-        with suppress(OSError, *_MISFITS):  # of which the source itself will tell
-            for path in paths_of(self._source, warns=False)[:1] if self._source else ():
-                return {field.name: field.type for field in self._arrow.parquet.read_schema(path)}
-        return {}
+    def _written(self, name: str) -> Iterator[Any]:
+        def tables() -> Iterator[Any]:
+            yield from self._tables
+            yield from self._writer.groups([name]) if self._writer else ()
+            for _, shard in self._shards:
+                yield from groups_in(shard, [name])
 
-    def _converted(self, values: list[Any], field: Any) -> Any:
-        self._check_fit(values, field)
-        return self._arrow.array(values, field.type)
-
-    def _explain(self, rows: list[dict[str, Any]], error: Exception) -> str:
-        """Halving finds the first row with which the group no longer fits."""
-        fitting, failing = 0, len(rows)
-        while failing - fitting > 1:
-            middle = (fitting + failing) // 2
-            try:
-                self._table_of(rows[:middle])
-                fitting = middle
-            except _MISFITS as earlier:
-                failing, error = middle, earlier
-        return f"the row {items.describe(rows[fitting])} does not fit: {error}; convert it, or name a schema"
-
-
-_MISFITS = (ValueError, TypeError, OverflowError, NotImplementedError)  # pyarrow's own derive from these
+        return (table[name] for table in tables() if name in table.schema.names)

@@ -20,7 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from supervisor._child.formats.writing import ShardNames
+from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._state.moves import sync
 from supervisor._state.records import Output, StateError, UnusableState
 
@@ -32,9 +32,9 @@ class Claim:
     """Making one takes the lock. `state` is the folder by which a job knows its own unfinished output."""
 
     def __init__(self, output: Output, job: Path, state: Path, *, resumes: bool) -> None:
-        path = output.path if output.is_sharded else Path(os.path.realpath(output.path))
+        path = _real_path(output)
         self._output = output._replace(path=path)
-        self.partial = output._replace(path=self._beside("partial") / path.name)
+        self.partial = partial_of(output)
         self._owner = {"job": str(job), "state": str(state), "pid": os.getpid(), "host": os.uname().nodename}
         self._new_folders = [each for each in path.parents if not each.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -165,10 +165,19 @@ class Claim:
         return self._output.path.with_name(f".{self._output.path.name}.{suffix}")
 
 
-def files_of(output: Output) -> list[Path]:
+def partial_of(output: Output) -> Output:
+    path = _real_path(output)
+    return output._replace(path=path.with_name(f".{path.name}.partial") / path.name)
+
+
+def _real_path(output: Output) -> Path:
+    return output.path if output.is_sharded else Path(os.path.realpath(output.path))
+
+
+def files_of(output: Output, *, drafts: bool = False) -> list[Path]:
     if output.is_sharded:
         names = ShardNames(str(output.path))
-        return [Path(names.final(number)) for number in names.find()]
+        return [Path((names.draft if drafts else names.final)(number)) for number in names.find(drafts=drafts)]
     return [output.path] if output.path.exists() else []
 
 

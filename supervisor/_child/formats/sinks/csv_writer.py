@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from supervisor._child import context
+from supervisor._child.formats.sinks.output_file import File
+from supervisor._child.formats.sinks.writing import Format, as_row
 from supervisor._child.formats.sources import blocks_of
-from supervisor._child.formats.writing import File, as_row
+from supervisor._core.dataflow.writes import Misfit
 from supervisor._core.text import FORMULA_SIGNS, printable
-from supervisor._wire import items, protocol
+from supervisor._wire import items
 
 _is_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|-inf", re.ASCII).fullmatch
 
@@ -19,7 +20,7 @@ _is_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|-inf", re.ASCII)
 def load_encoder() -> Callable[[object], bytes]:
     import json
 
-    from supervisor._child.formats.jsonl import encode
+    from supervisor._child.formats.sinks.jsonl import encode
 
     def text_of(value: Any) -> str:
         if value is None or isinstance(value, str):
@@ -32,12 +33,11 @@ def load_encoder() -> Callable[[object], bytes]:
     return lambda result: marshal.dumps({name: text_of(value) for name, value in as_row(result).items()})
 
 
-class Table:
+class Table(Format):
     def __init__(self, columns: list[str] | None = None, delimiter: str = ",", escape_formulas: bool = True) -> None:
         self._columns = columns
         self._delimiter = delimiter
         self._escapes = escape_formulas
-        self._escaped = 0
 
     def go_on_from(self, path: str) -> None:
         lines = (f"{line}\n" for block in blocks_of(path) for line in block.lines)
@@ -47,19 +47,24 @@ class Table:
             raise ValueError(f"{path} has the columns {written}; change columns back, or start over with --fresh")
         self._columns = written
 
+    def check(self, rows: list[bytes]) -> None:
+        self._records_in(rows)
+
     def write(self, file: File, rows: list[bytes]) -> None:
-        records: list[dict[str, str]] = list(map(marshal.loads, rows))
+        records = self._records_in(rows)
         columns = self._columns = self._columns or list(records[0])
-        known, escaped = set(columns), self._escaped
-        for record in (each for each in records if not each.keys() <= known):
-            name = next(name for name in record if name not in known)
-            raise ValueError(
-                f"the row {items.describe(record)} has {name!r}, which the header has not; list them all in columns"
-            )
         table = [[record.get(name, "") for name in columns] for record in records]
         self._write(file, table if file.size else [columns, *table])
-        if self._escaped > escaped and context.this_process is not None:
-            context.this_process.control.send(protocol.TOTAL, self._escaped)
+
+    def _records_in(self, rows: list[bytes]) -> list[dict[str, str]]:
+        records: list[dict[str, str]] = list(map(marshal.loads, rows))
+        known = set(self._columns or records[0])
+        for place, record in enumerate(records):
+            if not record.keys() <= known:
+                name = next(name for name in record if name not in known)
+                problem = f"the row has {name!r}, which the header has not; list them all in columns"
+                raise Misfit(problem, place, items.describe(record))
+        return records
 
     def end(self, file: File) -> None:
         if not file.size and self._columns:
@@ -73,7 +78,7 @@ class Table:
         file.write(data.encode(errors="backslashreplace"))  # as JSON spells the stray bytes of a file's name
 
     def _as_text(self, cell: str) -> str:
-        self._escaped += (is_formula := _is_formula(cell))
+        self.escaped += (is_formula := _is_formula(cell))
         return f"'{cell}" if is_formula else cell
 
 

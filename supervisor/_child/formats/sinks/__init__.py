@@ -1,0 +1,1 @@
+"""Writing: a sink, its files and shards, and its text formats."""
