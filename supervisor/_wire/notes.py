@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 
 LINES = 1  # index of the first item, lines before these, their checksum, the text
-MALFORMED = 2  # index of the next item, line number, the line, what is wrong with it
+MALFORMED = 2  # index of the next item, line number, the line, what is wrong with it, what to show of it
 FILE = 3  # the position from which it counts as committed, its path, its signature
 VANISHED = 4  # paths that were items and are gone
 PLACES = 7  # index of the first item, its file, "line" or "row", the first's number or else each one's

@@ -119,6 +119,21 @@ def test_a_skip_shows_none(job):
     all_that_is_shown(job, "skipped --json")
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("jsonl", f'{{"user": "kim", "password": "{SECRET * 9}",, "n": 1}}'),
+        ("csv", f"user,n,password\nann,1,a\nkim,1,5,{SECRET}\nkim,{SECRET}"),
+    ],
+    ids=["jsonl", "csv"],
+)
+def test_a_malformed_line_shows_none_that_is_far_from_its_name(job, kind, text):
+    (job.folder / "in").write_text(text)
+    write(job, f'source = {{ {kind} = "in", on_error = "skip" }}')
+    assert job.run() == 0
+    all_that_is_shown(job, "skipped --json")
+
+
 def test_a_stuck_item_shows_none(job):
     write(job, "stall_after = 0.1\n" + stage("hang"))
     job.start()

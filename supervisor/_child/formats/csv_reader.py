@@ -9,8 +9,10 @@ from itertools import chain, islice
 from supervisor._child.formats.csv_layout import Ambiguous, Dialect, Layout, layout_of, shows_layout
 from supervisor._child.formats.decoding import bad_byte_in
 from supervisor._child.formats.input_file import InputFile
-from supervisor._child.formats.reading import Block, InLists, Reading
+from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
 from supervisor._child.formats.sources import lines_in
+from supervisor._core.failure.masking import MASK
+from supervisor._core.failure.secret_names import is_secret_name
 from supervisor._core.limits import MAX_INPUT_LINE
 
 _BETWEEN_CELLS = "\x1f"  # which `strip` takes for white space, so that a row of empty cells is blank
@@ -23,8 +25,8 @@ def rows(path: str, reading: Reading, **options: object) -> InLists:
     csv.field_size_limit(MAX_INPUT_LINE)
 
     def checked(block: Block, place: int) -> dict[str, str]:
-        if isinstance(row := block.rows[place], str):
-            raise block.bad(block.first + place, row)
+        if isinstance(row := block.rows[place], BadInput):
+            raise row
         return row  # type: ignore[no-any-return]
 
     older_form = _with_older_bad_bytes if dialect.encoding else None
@@ -100,11 +102,13 @@ class _File:
         yield from read(lines, skipinitialspace=is_spaced)
 
     def _add(self, number: int, cells: list[str], header_row: int | None) -> None:
-        line, row = _BETWEEN_CELLS.join(cells), None
+        line = _BETWEEN_CELLS.join(cells)
+        row: dict[str, str] | str | BadInput | None = None
         if "\n" in line or "\r" in line:
             line = line.replace("\r\n", " ").replace("\r", " ").replace("\n", " ")
         if self._names is not None and line.strip():
             row = self._row_of(number, cells, line)
+            row = self._malformed(number, cells, row) if isinstance(row, str) else row
         elif self._names is None and (number == header_row or (not header_row and line.strip())):
             self._names = self._names_in(number, cells, line)
         self._block.lines.append("" if row is None else line)
@@ -135,6 +139,16 @@ class _File:
                 raise self._block.bad(number, problem)
             return problem
         return (not line.isascii() and self._bad_byte_in(line)) or dict(zip(self._names, cells, strict=False))
+
+    def _malformed(self, number: int, cells: list[str], problem: str) -> BadInput:
+        """With cells too many or too few, a secret may be that far from its column."""
+        assert self._names is not None
+        error, shift, shown = self._block.bad(number, problem), len(cells) - len(self._names), list(cells)
+        for at in (at for at, name in enumerate(self._names) if is_secret_name(name)):
+            near = slice(max(at + min(shift, 0), 0), at + max(shift, 0) + 1)
+            shown[near] = [MASK] * len(shown[near])
+        error.shown = _BETWEEN_CELLS.join(shown)
+        return error
 
     def _bad_byte_in(self, line: str) -> str | None:
         problem = bad_byte_in(line, self._dialect.encoding)

@@ -19,10 +19,7 @@ _FREE_REREADING = 64 * MIB
 
 
 class InputChanged(Exception):
-    def __init__(
-        self,
-        path: str,
-    ) -> None:
+    def __init__(self, path: str) -> None:
         name = "standard input" if path == STANDARD_STREAM else path
         super().__init__(f"{name} was cut or overwritten during the run; an input may only be appended to")
 

@@ -24,6 +24,8 @@ from supervisor._wire.named import BadName
 class BadInput(ValueError):
     """An input file cannot be read as what it is said to be."""
 
+    shown: str | None = None  # in place of the line, if only its reader can tell where that has secrets
+
 
 class Block(NamedTuple):
     path: str
@@ -102,7 +104,7 @@ class Reading:
                 if self._skips_left < 1:
                     raise error from None
                 self._skips_left -= 1
-                tell(notes.MALFORMED, self._index, self._lines_before + place + 1, line, str(error))
+                tell(notes.MALFORMED, self._index, self._lines_before + place + 1, line, str(error), error.shown)
         yield self._announced(block, numbers, items)
 
     def _announced(self, block: Block, numbers: int | Sequence[int], items: list[Any]) -> list[Any]:

@@ -85,10 +85,6 @@ def _checked_json(block: Block, place: int) -> str:
     raise block.bad(block.first + place, problem) from None
 
 
-def blocks_of(path: str) -> Iterator[Block]:
-    return lines_in(InputFile(path))
-
-
 def lines_in(file: InputFile, encoding: str | None = None, *, keeps_ends: bool = False) -> Iterator[Block]:
     """The lines that each read completes, with the number of the first. No line waits for a later one."""
     path, number, length = file.path, 1, 0

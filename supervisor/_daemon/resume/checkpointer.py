@@ -54,6 +54,7 @@ class Checkpointer:
         assert config.source is not None
         self.receipt = Receipt(Written())  # a file sink's latest
         self.done_before = 0  # with `resume`, the position
+        self.position: int | None = None  # that is in the state
         self.abandoned = 0  # items that were in flight at the end
         self.before_commit: Callable[[], object] = lambda: None
         self._engine = engine
@@ -76,15 +77,11 @@ class Checkpointer:
         engine.on_failed_call = self._keep
         engine.group.on_stop.append(self.stop_following)
 
-    @property
-    def position(self) -> int | None:
-        return None if self._checkpoint is None else self._checkpoint.position
-
     def follow(self, checkpoint: Checkpoint | None) -> None:
         """From now on, save as the pass goes. With `checkpoint`, where it began, that includes checkpoints."""
         self._is_following, self._checkpoint = True, checkpoint
         if checkpoint is not None:
-            self.receipt, self._saved = Receipt(checkpoint.written), checkpoint
+            self.receipt, self._saved, self.position = Receipt(checkpoint.written), checkpoint, checkpoint.position
         self._finished_shards = self.receipt.written.shard
         if self._folders is not None:
             self._engine.flow.note_members()
@@ -253,6 +250,7 @@ class Checkpointer:
             return
         if saving.result():
             self.skips.note_saved(update.skipped)
+            self.position = update.checkpoint.position if update.checkpoint else self.position
         if moved and self._source_listens:
             self._notes.send((notes.MOVED, [(each.path, each.signature) for each in moved]))
         if self._is_following and self._engine.acknowledgements is not None:

@@ -23,7 +23,7 @@ LEAVES = {
     **{getattr(pa, f"int{bits}")(): whole(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
     **{getattr(pa, f"uint{bits}")(): whole(0, 2**bits - 1) for bits in (8, 16, 32, 64)},
     **{getattr(pa, f"float{bits}")(): st.floats(width=bits) for bits in (16, 32, 64)},
-    **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], st.text(max_size=3)),
+    **dict.fromkeys([pa.string(), pa.large_string()], st.text(max_size=3)),
     **dict.fromkeys([pa.binary(), pa.large_binary()], st.binary(max_size=3)),
     pa.binary(2): st.binary(min_size=2, max_size=2),
     pa.decimal128(7, 2): st.decimals(-9999, 9999, places=2),
@@ -39,6 +39,7 @@ LEAVES = {
 }
 ONLY_AT_THE_TOP = {
     pa.dictionary(pa.int32(), pa.string()): st.sampled_from("abc"),
+    pa.string_view(): st.text(max_size=3),
     pa.uuid(): st.binary(min_size=16, max_size=16),
     pa.json_(): st.just("[1]"),
     pa.fixed_shape_tensor(pa.float32(), [2]): st.just([0.5, 1]),

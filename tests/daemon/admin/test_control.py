@@ -145,7 +145,7 @@ def test_a_refused_reload_leaves_the_daemon_as_it_was(daemon):
         ("stage = [", "stage = [[", 2, "not valid TOML"),
         ("jobs:silence", "jobs:ten", 2, "a change to [source] needs a restart"),
         (':same"', ':same", batch = 2', 2, "the batch of stage 1 needs a restart"),
-        (':same"', ':same", timeout = "${TOKEN}"', 2, "not 'hunter2'"),
+        (':same"', ':same", timeout = "${TOKEN}"', 2, "not '***'"),
         (":same", ":twice", 2, "whether stage 1 is a generator"),
         (":same", ":sane", 2, "did you mean 'same'"),
         ("jobs:same", "broken:same", 1, "ImportError: no driver"),

@@ -144,11 +144,3 @@ def _checksum_of(stream: io.BufferedIOBase, partition: dict[str, Any]) -> int:
 
 def _shape_in(line: str) -> str:
     return line.partition("/")[0]
-
-
-def schema_of(path: str, columns: list[str] | None = None) -> object:
-    import pyarrow.parquet
-
-    from supervisor._child.formats.reading import paths_of
-
-    return pyarrow.parquet.read_schema(paths_of(path, warns=False)[0])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from supervisor._child.formats.input_file import InputChanged
 from supervisor._child.formats.sinks.writing import Format, as_row
 from supervisor._wire import shipping
 from supervisor._wire.named import Named
@@ -17,6 +18,6 @@ def make_format(schema: Named | None = None, source_schema: Callable[[], Any] = 
     from supervisor._child.formats.parquet.parquet_writer import RowGroups
 
     like = None
-    with suppress(OSError, ValueError):  # of which the source itself will tell
+    with suppress(OSError, ValueError, IndexError, InputChanged):  # of which the source itself will tell
         like = source_schema()
     return RowGroups(schema and schema.load(), like)

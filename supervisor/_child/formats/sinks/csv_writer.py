@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.sinks.output_file import File
 from supervisor._child.formats.sinks.writing import Format, as_row
-from supervisor._child.formats.sources import blocks_of
+from supervisor._child.formats.sources import lines_in
 from supervisor._core.dataflow.writes import Misfit
 from supervisor._core.text import FORMULA_SIGNS, printable
 from supervisor._wire import items
@@ -40,7 +41,7 @@ class Table(Format):
         self._escapes = escape_formulas
 
     def go_on_from(self, path: str) -> None:
-        lines = (f"{line}\n" for block in blocks_of(path) for line in block.lines)
+        lines = (line for block in lines_in(InputFile(path), keeps_ends=True) for line in block.lines)
         names = next(csv.reader(lines, delimiter=self._delimiter))
         written = [name[1:] if self._escapes and name[:1] == "'" and _is_formula(name[1:]) else name for name in names]
         if self._columns not in (None, written):
