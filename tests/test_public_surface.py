@@ -101,8 +101,7 @@ def flags():
 
 
 def file_keys():
-    for home, known in keys._HOMES.items():
-        table = home[home.index("[") :] if "[" in home else "[top level]"
+    for table, known in {"[top level]": keys.TOP_KEYS, **keys.TABLES}.items():
         yield from (f"{table} {key}" for key in known)
 
 

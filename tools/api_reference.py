@@ -4,6 +4,7 @@ import ast
 import copy
 import textwrap
 
+from supervisor._core.options import STAGE_OPTIONS, Stage
 from tools.docstrings import ROOT, definitions, parts_of
 
 TARGET = ROOT / "docs/reference/api.md"
@@ -54,28 +55,45 @@ def text():
     for title, members in SECTIONS.items():
         paragraphs.append(f"## {title}")
         for module, name, *heading in members:
-            paragraphs += describe(definitions()[module, name], *heading or [name])
+            node = definitions()[module, name]
+            paragraphs += describe_stage() if name == "Stage" else describe(node, *heading or [name])
     return "\n\n".join(paragraphs) + "\n"
 
 
 def describe(node, heading):
-    prose, meanings = parts_of(node)
+    prose, meanings = parts_of(ast.get_docstring(node))
     is_class = isinstance(node, ast.ClassDef)
     methods = methods_of(node) if is_class else {}
-    call = methods.get("__init__") or (constructor_of(node) if node.name == "Stage" else None) if is_class else node
+    call = methods.get("__init__") if is_class else node
     yield f"### `{heading}`"
     if call is not None and node.name not in {name for _, name in SECTIONS["What you are given, and do not import"]}:
         yield signature(node.name, call)
     yield prose
     if meanings:
-        rows = [f"| `{name}` | {meaning} |" for name, meaning in meanings.items()]
-        yield "\n".join([f"| {'Argument' if call else 'Attribute'} | Meaning |", "| --- | --- |", *rows])
+        yield table("Argument" if call else "Attribute", meanings)
     for name, method in methods.items():
         if not name.startswith("_"):
             yield f"#### `{node.name}.{name}`"
             if "property" not in map(ast.unparse, method.decorator_list):
                 yield signature(name, method)
             yield ast.get_docstring(method)  # a public method without one stops the build here
+
+
+def describe_stage():
+    """Its signature and most of its docstring are made as it is imported."""
+    prose, meanings = parts_of(Stage.__doc__)
+    keywords = ", ".join(f"{name}={option.default!r}" for name, option in STAGE_OPTIONS.items())
+    *others, last = (f"`{name}`" for name, option in STAGE_OPTIONS.items() if option.for_sink)
+    yield "### `Stage`"
+    yield text_block(f"Stage(call, *, {keywords})")
+    yield prose
+    yield table("Argument", meanings)
+    yield f"Of these, a file's [`call` sink](configuration.md#sink) takes {', '.join(others)} and {last}."
+
+
+def table(title, meanings):
+    rows = [f"| `{name}` | {meaning} |" for name, meaning in meanings.items()]
+    return "\n".join([f"| {title} | Meaning |", "| --- | --- |", *rows])
 
 
 def methods_of(node):
@@ -87,19 +105,14 @@ def methods_of(node):
     return own | {each.name: each for each in functions if each.name not in own and each.name != "__init__"}
 
 
-def constructor_of(dataclass):
-    words = []
-    for field in (each for each in dataclass.body if isinstance(each, ast.AnnAssign)):
-        default = field.value and ast.unparse(field.value).replace("field(default_factory=dict)", "{}")
-        words.append("*" if field.target.id == "_" else field.target.id + (f"={default}" if default else ""))
-    return ast.parse(f"def _({', '.join(words)}): ...").body[0]
-
-
 def signature(name, function):
     arguments = copy.deepcopy(function.args)
     for each in ast.walk(arguments):
         if isinstance(each, ast.arg):
             each.annotation = None
     listed = ast.unparse(arguments).removeprefix("self").removeprefix(", ").removeprefix("/, ")
-    line = f"{'await ' * isinstance(function, ast.AsyncFunctionDef)}{name}({listed})"
+    return text_block(f"{'await ' * isinstance(function, ast.AsyncFunctionDef)}{name}({listed})")
+
+
+def text_block(line):
     return f"```text\n{textwrap.fill(line, 100, subsequent_indent='    ')}\n```"

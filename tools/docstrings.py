@@ -19,8 +19,8 @@ def definitions():
     }
 
 
-def parts_of(node):
+def parts_of(docstring):
     """Its prose, and what its section of `Args:` or `Attributes:` says of each name."""
-    prose, *section = re.split(r"\n\n(?:Args|Attributes):\n", ast.get_docstring(node) or "")
+    prose, *section = re.split(r"\n\n(?:Args|Attributes):\n", docstring or "")
     entries = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", "".join(section), re.MULTILINE)
     return prose, {name: " ".join(meaning.split()) for name, meaning in entries}

@@ -1,16 +1,15 @@
-"""The TOML file's JSON Schema. Keys and types come from the tables that check a file, and meanings from the manual.
+"""The TOML file's JSON Schema. Keys and types come from the options' declarations, as do a stage's meanings.
 
-It never refuses what the checks accept. Which keys go together is left to `supervisor check`.
+The other meanings are the manual's. It never refuses what the checks accept. Which keys go together is left to
+`supervisor check`.
 """
 
+import ast
 import json
 import re
-from typing import get_args
 
-from supervisor._config import keys, process_table, values
-from supervisor._config.cluster_table import CLUSTER_KEYS
-from supervisor._core.options import Dispatch, OnError
-from supervisor._core.upkeep import signal_of
+from supervisor._config import keys
+from supervisor._core import kinds, options, upkeep
 from tools.docstrings import ROOT, definitions, parts_of
 
 TARGET = ROOT / "supervisor/config.schema.json"
@@ -39,46 +38,34 @@ def one_of(choices):
 
 
 TEXT = {"type": "string"}
+TABLE = {"type": "object"}
 COUNT = either({"type": "number", "minimum": 0}, text_like(r"\+?[0-9_]+|inf"))
 SWITCH = either({"type": "boolean"}, text_like("[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]"))
 WORDS = list_of(TEXT, minItems=1)
 VARIABLES = {"type": "object", "additionalProperties": TEXT}
 
-BY_CONVERTER = {
-    values.duration: quantity(values._SECONDS),
-    values.size: quantity(values._BYTES),
-    values.amount: either({"type": "number"}, text_like("[0-9.]+")),
-    values.count: COUNT,
-    values.count_or_range: either(COUNT, {"const": "auto"}, list_of(COUNT, minItems=2, maxItems=2)),
-    values.switch: SWITCH,
-    values.words: WORDS,
-    values.names: WORDS,
-    values.references: either(TEXT, list_of(TEXT)),
-    values.table_or_list: either(VARIABLES, list_of(VARIABLES)),
-    process_table._probe: either(WORDS, text_like(r"\w+://.*")),
-    CLUSTER_KEYS["etcd"]: either(TEXT, WORDS),
-    **dict.fromkeys([signal_of, CLUSTER_KEYS["job"]], either(TEXT, {"type": "integer"})),
-    **dict.fromkeys([values.text, values.address, values.delimiter, values.encoding], TEXT),
-    values.table: {"type": "object"},
-    values.ray_options: {"type": "object"},
+TYPES = {
+    kinds.SECONDS: quantity(kinds._SECONDS),
+    kinds.SIZE: quantity(kinds._BYTES),
+    kinds.RATE: either({"type": "number"}, text_like("[0-9.]+")),
+    kinds.COUNT: COUNT,
+    kinds.SWITCH: SWITCH,
+    **dict.fromkeys([kinds.WORDS, kinds.NAMES], WORDS),
+    **dict.fromkeys([kinds.TEXT, kinds.ADDRESS, kinds.DELIMITER, kinds.ENCODING], TEXT),
+    **dict.fromkeys([kinds.KEYWORDS, options.ACTOR_OPTIONS], TABLE),
+    options.WORKERS: either(COUNT, {"const": "auto"}, list_of(COUNT, minItems=2, maxItems=2)),
+    options.EXCEPTIONS: either(TEXT, list_of(TEXT)),
+    options.ENVIRONMENTS: either(VARIABLES, list_of(VARIABLES)),
+    upkeep.PROBE: either(WORDS, text_like(r"\w+://.*")),
+    keys.TABLES["[cluster]"]["etcd"]: either(TEXT, WORDS),
+    **dict.fromkeys([upkeep.SIGNAL, keys.TABLES["[cluster]"]["job"]], either(TEXT, {"type": "integer"})),
 }
-CHOICES = {"dispatch": one_of(get_args(Dispatch)), "on_error": one_of(get_args(OnError))}
-
-TABLES = {
-    "[source]": keys.SOURCE_KEYS,
-    "[[stage]]": keys.STAGE_KEYS,
-    "[sink]": keys.SINK_KEYS,
-    "[[process]]": process_table.PROCESS_KEYS,
-    "[restart]": process_table.RESTART_KEYS,
-    "[alerts]": keys.ALERTS_KEYS,
-    "[metrics]": keys.METRICS_KEYS,
-    "[cluster]": CLUSTER_KEYS,
-}
+BY_READING = {kind.read: schema for kind, schema in TYPES.items()}  # kinds that differ in their checks share a type
 
 
 def text():
     schema = table("Top-level keys", keys.TOP_KEYS)
-    for heading, known in TABLES.items():
+    for heading, known in keys.TABLES.items():
         member = table(f"`{heading}`", known)
         schema["properties"][heading.strip("[]")] = list_of(member) if heading.startswith("[[") else member
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A file for `supervisor run`"}
@@ -87,22 +74,22 @@ def text():
 
 def table(heading, known):
     meanings = meanings_under(heading)
-    properties = {key: {"description": meanings[key], **type_of(key, convert)} for key, convert in known.items()}
+    properties = {key: {"description": meanings[key], **type_of(kind)} for key, kind in known.items()}
     return {"type": "object", "additionalProperties": False, "properties": properties}
 
 
-def type_of(key, convert):
-    if convert is process_table._restart:
-        return either(SWITCH, table("`[restart]`", process_table.RESTART_KEYS))
-    return CHOICES.get(key) or BY_CONVERTER[convert]
+def type_of(kind):
+    if kind is upkeep.RESTART:
+        return either(SWITCH, table("`[restart]`", keys.TABLES["[restart]"]))
+    return one_of(kind.choices) if kind.choices else BY_READING[kind.read]
 
 
 def meanings_under(heading):
     """The last cell of a key's row. The keys that are arguments in Python are explained in their docstrings."""
     _, section = MANUAL.read_text(encoding="utf-8").split(f"\n## {heading}\n")
-    classes = {"`[[stage]]`": ("_core/options", "Stage"), "Top-level keys": ("_api/pipeline", "Pipeline")}
-    classes["`[sink]`"] = classes["`[[stage]]`"]
-    meanings = parts_of(definitions()[classes[heading]])[1] if heading in classes else {}
+    docstrings = dict.fromkeys(["`[[stage]]`", "`[sink]`"], options.Stage.__doc__)
+    docstrings["Top-level keys"] = ast.get_docstring(definitions()["_api/pipeline", "Pipeline"])
+    _, meanings = parts_of(docstrings.get(heading))
     for names, meaning in re.findall(r"^\| (`[^|]*)\|(?:.*\|)? (.*) \|$", section.split("\n## ")[0], re.MULTILINE):
         meanings |= dict.fromkeys(re.findall(r"`(\w+)`", names), re.sub(r"\[([^]]+]*`?)]\([^)]*\)", r"\1", meaning))
     return meanings

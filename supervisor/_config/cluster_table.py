@@ -1,16 +1,16 @@
 """The `[cluster]` table, as validated data. `supervisor launch` makes one from its arguments."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
-from supervisor._config import values
 from supervisor._config.document import BadConfig
-from supervisor._core.checks import check_count, check_seconds
+from supervisor._core import kinds
+from supervisor._core.kinds import Kind, check_values, kinds_of
 
 if TYPE_CHECKING:
     import ssl
@@ -19,6 +19,7 @@ _MAX_NODES = 10_000  # whose names still fit into one value in etcd
 _LONGEST_JOB = 200
 _SHORTEST_LEASE, _LONGEST_LEASE = 1, 3600
 _TLS_FILES = ("cacert", "cert", "key")
+_EXAMPLES = {"etcd": '"http://etcd0:2379"', "nodes": "2", "job": '"${SLURM_JOB_ID}"'}
 
 
 def _endpoints(value: object) -> object:
@@ -46,39 +47,26 @@ def _endpoint(value: object) -> str:
 
 
 def _job(value: object) -> object:
-    job = str(values.text(str(value) if type(value) is int else value))
+    job = str(kinds.TEXT.read(str(value) if type(value) is int else value))
     if len(job) > _LONGEST_JOB:
         raise ValueError(f"must have at most {_LONGEST_JOB} characters")
     return job
 
 
-CLUSTER_KEYS: Mapping[str, Callable[[object], object]] = {
-    "etcd": _endpoints,
-    "nodes": values.count,
-    "job": _job,
-    "lease": values.duration,
-    "join_timeout": values.duration,
-    **dict.fromkeys(_TLS_FILES, values.text),
-}
-_EXAMPLES = {"etcd": '"http://etcd0:2379"', "nodes": "2", "job": '"${SLURM_JOB_ID}"'}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
-    etcd: tuple[str, ...]  # or the tcp:// endpoint of a launcher's store
-    nodes: int
-    job: str
-    lease: float = 15.0
-    join_timeout: float = 600.0
-    cacert: str | None = None
-    cert: str | None = None
-    key: str | None = None
+    etcd: Annotated[tuple[str, ...], Kind(_endpoints)]  # or the tcp:// endpoint of a launcher's store
+    nodes: Annotated[int, kinds.count(most=_MAX_NODES)]
+    job: Annotated[str, Kind(_job)]
+    lease: Annotated[float, kinds.SECONDS] = 15.0
+    join_timeout: Annotated[float, kinds.POSITIVE_SECONDS] = 600.0
+    cacert: Annotated[str | None, kinds.TEXT] = None
+    cert: Annotated[str | None, kinds.TEXT] = None
+    key: Annotated[str | None, kinds.TEXT] = None
 
     def check(self, spell: Callable[[str], str] = str) -> None:
         """`spell` gives what the user calls a key."""
-        check_count(spell("nodes"), self.nodes, most=_MAX_NODES)
-        check_seconds(spell("join_timeout"), self.join_timeout, zero=False)
-        check_seconds(spell("lease"), self.lease)
+        check_values(kinds_of(Cluster), vars(self), spell)
         if not _SHORTEST_LEASE <= self.lease <= _LONGEST_LEASE:
             raise ValueError(f"{spell('lease')} must be from {_SHORTEST_LEASE} to {_LONGEST_LEASE} s, not {self.lease}")
         if not self.uses_tls and (key := next((each for each in _TLS_FILES if getattr(self, each)), None)):

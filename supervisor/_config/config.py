@@ -8,16 +8,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from supervisor._child.formats.reading import STANDARD_STREAM
 from supervisor._child.formats.sinks.shards import NUMBER
 from supervisor._config import keys
-from supervisor._config.cluster_table import CLUSTER_KEYS, Cluster, cluster_of
+from supervisor._config.cluster_table import Cluster, cluster_of
 from supervisor._config.document import BadConfig, read_document, typed_path, whole_path
-from supervisor._config.formats import SHARD_KEYS, SINKS, SKIPPING_KEYS, SOURCES, FileSink, Source
-from supervisor._config.process_table import PROCESS_KEYS, RESTART_KEYS, Process, check_names
-from supervisor._core.checks import check_count, check_seconds, check_skipping
+from supervisor._config.formats import MOVE_KEYS, SINKS, SKIPPING_KEYS, SOURCES, FileSink, Source
+from supervisor._config.keys import Alerts
+from supervisor._config.process_table import Process, check_names
+from supervisor._core.kinds import check_values, kinds_of
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.placement import Placement
 from supervisor._core.restart import NEVER, RestartPolicy
@@ -25,14 +26,9 @@ from supervisor._core.upkeep import Upkeep
 from supervisor._state.folder import StatePlace
 from supervisor._wire.named import NEEDS_RESUME, Named, NamedException, NamedSchema
 
-_STALL_SECONDS = 600.0
+T = TypeVar("T")
+
 _REFERENCE = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*")
-
-
-class Alerts(NamedTuple):
-    on_failure: list[str] | None = None
-    on_skip: list[str] | None = None
-    timeout: float = 30.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -42,9 +38,9 @@ class Config:
     file: Path
     typed: Path | None = None  # the file, by way of the links that it was named through
     name: str
-    grace: float
-    state_dir: str | None
-    options: PipelineOptions
+    grace: float = 5.0
+    state_dir: str | None = None
+    options: PipelineOptions = field(default_factory=PipelineOptions)
     source: Source | None = None  # without one there is no pipeline
     stages: tuple[Stage, ...] = ()
     sink: Stage | FileSink | None = None
@@ -54,7 +50,7 @@ class Config:
     metrics: tuple[str, int] | None = None
     cluster: Cluster | None = None
     alerts: Alerts = field(default_factory=Alerts)
-    stall_after: float = _STALL_SECONDS
+    stall_after: float = 600.0
     unhealthy_after: float | None = None
 
     @property
@@ -96,12 +92,11 @@ def load_config(path: str) -> Config:
     document = read_document(path)
     file = whole_path(path)
     folder = str(file.parent)
-    tables = {name: document.pop(name) for name in keys.TABLES if name in document}
+    tables = {name: document.pop(name) for name in keys.TABLE_NAMES if name in document}
     with _within(None):
-        top = keys.read_table(document, keys.TOP_KEYS, also=keys.TABLES)
-        options = PipelineOptions(**{key: top[key] for key in keys.PIPELINE_KEYS if key in top})
-        check_seconds("grace", top.setdefault("grace", 5.0))
-        check_seconds("stall_after", top.setdefault("stall_after", _STALL_SECONDS), zero=False)
+        top = keys.read_table(document, keys.TOP_KEYS, also=keys.TABLE_NAMES)
+        check_values(keys.TOP_KEYS, top)
+        options = PipelineOptions(**_take(top, kinds_of(PipelineOptions)))
         _check_shapes(tables)
         processes = tuple(_process(each, f"process {n}", folder) for n, each in enumerate(tables.get("process", []), 1))
         check_names(processes)
@@ -110,21 +105,18 @@ def load_config(path: str) -> Config:
     config = Config(
         file=file,
         typed=typed_path(path),
-        name=top.get("name", file.stem),
-        grace=top["grace"],
-        state_dir=top.get("state_dir"),
+        name=top.pop("name", file.stem),
         options=options,
         source=_source(tables["source"], folder, resume=resume) if "source" in tables else None,
         stages=tuple(_stage(each, f"stage {n}", folder) for n, each in enumerate(tables.get("stage", []), 1)),
         sink=_sink(tables.get("sink", {"jsonl": STANDARD_STREAM}), folder) if "source" in tables else None,
         processes=processes,
-        resume=resume,
-        restart=_restart(tables["restart"]) if "restart" in tables else NEVER,
+        restart=_record(RestartPolicy, tables["restart"], "restart") if "restart" in tables else NEVER,
         metrics=metrics.get("listen"),
         unhealthy_after=metrics.get("unhealthy_after"),
-        stall_after=top["stall_after"],
-        alerts=_alerts(tables.get("alerts", {})),
+        alerts=_record(Alerts, tables.get("alerts", {}), "alerts"),
         cluster=_cluster(tables["cluster"], processes) if "cluster" in tables else None,
+        **top,
     )
     _check_can_go_on(config)
     return config
@@ -153,47 +145,42 @@ def _check_shapes(tables: dict[str, Any]) -> None:
     if "source" not in tables and (tables.keys() & {"stage", "sink"} or not tables.get("process")):
         *others, last = SOURCES
         raise ValueError(f"there is no [source]; add one, with {', '.join(others)} or {last}")
-    for name in ("source", "sink", "restart", "metrics", "alerts", "cluster"):
-        if not isinstance(tables.get(name, {}), dict):
-            raise ValueError(f"{name} must be one table: write [{name}], with single brackets")
-    for name in ("stage", "process"):
-        members = tables.get(name, [])
-        if not isinstance(members, list) or not all(isinstance(each, dict) for each in members):
-            raise ValueError(f"{name} must be a list of tables: write [[{name}]], with double brackets")
+    for heading, name in zip(keys.TABLES, keys.TABLE_NAMES, strict=True):
+        if heading.startswith("[["):
+            members = tables.get(name, [])
+            if not isinstance(members, list) or not all(isinstance(each, dict) for each in members):
+                raise ValueError(f"{name} must be a list of tables: write {heading}, with double brackets")
+        elif not isinstance(tables.get(name, {}), dict):
+            raise ValueError(f"{name} must be one table: write {heading}, with single brackets")
 
 
 def _source(table: dict[str, Any], folder: str, *, resume: bool) -> Source:
     with _within("source"):
         given = keys.read_table(table, keys.SOURCE_KEYS)
-        key = keys.one_of(given, {name: each.keys for name, each in SOURCES.items()})
-        if key != "call":
-            path = _path(given[key], "/dev/stdin")
-            options = {name: given[name] for name in given.keys() & {"watch", "retake_changed"}}
-            options |= {name: os.path.expanduser(given[name]) for name in given.keys() & {"move_done", "move_failed"}}
-            check_count("header_row", given.get("header_row", 1))
-            _check_installed(key, path)
-            own = {name: given[name] for name in given.keys() & {"columns", "delimiter", "encoding", "header_row"}}
-            return Source(key, path, max_skipped=_max_skipped(given), options=dict(sorted(own.items())), **options)
-        check_count("max_pending", given.get("max_pending", 1))
-        named = _named(given, "source", folder, takes_item=False)
-        if resume:
-            if "start" in named.keywords:
-                raise ValueError("kwargs has start, which with resume is the position to go on from; rename it")
-            named.offered = ("start",)
-        return Source(key, call=named, kwargs=given.get("kwargs", {}), max_pending=given.get("max_pending"))
+        key = keys.one_of(given, keys.SOURCE_FORMATS)
+        check_values(keys.SOURCE_KEYS, given)
+        if key == "call":
+            given["call"] = named = _named(given, "source", folder, takes_item=False)
+            if resume:
+                if "start" in named.keywords:
+                    raise ValueError("kwargs has start, which with resume is the position to go on from; rename it")
+                named.offered = ("start",)
+            return Source(key, **given)
+        path = _path(given.pop(key), "/dev/stdin")
+        if key == "files":
+            given |= {name: os.path.expanduser(given[name]) for name in MOVE_KEYS if name in given}
+            return Source(key, path, **given)
+        _check_installed(key, path)
+        skipping = _take(given, SKIPPING_KEYS)
+        most = float(skipping.get("max_skipped", Stage.max_skipped)) if skipping.get("on_error") == "skip" else 0
+        return Source(key, path, max_skipped=most, options=dict(sorted(given.items())))
 
 
-def _max_skipped(given: dict[str, Any]) -> float:
-    on_error, most = given.get("on_error", "stop"), given.get("max_skipped", Stage.max_skipped)
-    check_skipping(on_error, most)
-    return float(most) if on_error == "skip" else 0
-
-
-def _restart(table: dict[str, Any]) -> RestartPolicy:
-    with _within("restart"):
-        policy = RestartPolicy(**keys.read_table(table, RESTART_KEYS))
-        policy.check()
-        return policy
+def _record(record: type[T], table: dict[str, Any], where: str) -> T:
+    with _within(where):
+        given = keys.read_table(table, kinds_of(record))
+        check_values(kinds_of(record), given)
+        return record(**given)
 
 
 def _metrics(table: dict[str, Any]) -> dict[str, Any]:
@@ -201,15 +188,8 @@ def _metrics(table: dict[str, Any]) -> dict[str, Any]:
         given = keys.read_table(table, keys.METRICS_KEYS)
         if "listen" not in given:
             raise ValueError('listen is missing; add listen = "127.0.0.1:9180"')
-        check_seconds("unhealthy_after", given.get("unhealthy_after", 1), zero=False)
+        check_values(keys.METRICS_KEYS, given)
         return given
-
-
-def _alerts(table: dict[str, Any]) -> Alerts:
-    with _within("alerts"):
-        alerts = Alerts(**keys.read_table(table, keys.ALERTS_KEYS))
-        check_seconds("timeout", alerts.timeout, zero=False)
-        return alerts
 
 
 def _cluster(table: dict[str, Any], processes: tuple[Process, ...]) -> Cluster:
@@ -220,7 +200,7 @@ def _cluster(table: dict[str, Any], processes: tuple[Process, ...]) -> Cluster:
             raise ValueError(
                 f"the ranks of {name} cannot restart on one node alone; in place of its restart, add [restart]"
             )
-        return cluster_of(keys.read_table(table, CLUSTER_KEYS))
+        return cluster_of(keys.read_table(table, kinds_of(Cluster)))
 
 
 def _stage(table: dict[str, Any], where: str, folder: str) -> Stage:
@@ -242,25 +222,16 @@ def _calling(given: dict[str, Any], where: str, folder: str) -> Stage:
 def _sink(table: dict[str, Any], folder: str) -> Stage | FileSink:
     with _within("sink"):
         given = keys.read_table(table, keys.SINK_KEYS)
-        key = keys.one_of(
-            given,
-            {
-                "call": keys.CALL_SINK_KEYS,
-                **{name: (*each.keys, *SHARD_KEYS, *SKIPPING_KEYS) for name, each in SINKS.items()},
-            },
-        )
+        key = keys.one_of(given, keys.SINK_FORMATS)
         if key == "call":
             return _calling(given | {"name": "sink"}, "sink", folder)
-        path, options = (
-            _path(given[key], "/dev/stdout"),
-            {name: given[name] for name in SINKS[key].keys if name in given},
-        )
+        check_values(keys.SINK_KEYS, given)
+        path = _path(given.pop(key), "/dev/stdout")
+        options, skipping = _take(given, SINKS[key].keys), _take(given, SKIPPING_KEYS)
         if "schema" in options:
             options["schema"] = NamedSchema(_checked(options["schema"], "schema", "name"), "sink", folder)
         _check_installed(key, "")
-        _max_skipped(given)
-        skipping = {name: given[name] for name in SKIPPING_KEYS if name in given}
-        sink = FileSink(key, path, options, given.get("shard_rows"), given.get("shard_wait"), skipping)
+        sink = FileSink(key, path, options, skipping=skipping, **given)
         _check_file_sink(sink)
         return sink
 
@@ -268,14 +239,11 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | FileSink:
 def _check_file_sink(sink: FileSink) -> None:
     if sink.codec and SINKS[sink.format].commits_only_whole:
         raise ValueError(f"{sink.format} has its own compression; drop {sink.codec.suffix}")
-    if sink.shard_wait is not None:
-        check_seconds("shard_wait", sink.shard_wait, zero=False)
-        if sink.shard_rows is None:
+    if sink.shard_rows is None:
+        if sink.shard_wait is not None:
             raise ValueError("shard_wait needs shard_rows")
-    if sink.shard_rows is not None:
-        check_count("shard_rows", sink.shard_rows)
-        if sink.path.count(NUMBER) != 1 or NUMBER not in os.path.basename(sink.path):
-            raise ValueError(f'shard_rows needs {NUMBER} once in the file\'s name, as in "part-{NUMBER}.{sink.format}"')
+    elif sink.path.count(NUMBER) != 1 or NUMBER not in os.path.basename(sink.path):
+        raise ValueError(f'shard_rows needs {NUMBER} once in the file\'s name, as in "part-{NUMBER}.{sink.format}"')
 
 
 def _check_installed(key: str, path: str) -> None:
@@ -287,7 +255,7 @@ def _check_installed(key: str, path: str) -> None:
 
 def _process(table: dict[str, Any], where: str, folder: str) -> Process:
     with _within(where):
-        given = keys.read_table(table, PROCESS_KEYS)
+        given = keys.read_table(table, keys.PROCESS_KEYS)
         what_to_run = {key: given[key] for key in given.keys() & {"command", "call", "kwargs"}}
         if keys.one_of(what_to_run, {"command": (), "call": ["kwargs"]}) == "call":
             given["call"] = _named(given, where, folder, takes_item=False)
@@ -298,8 +266,12 @@ def _process(table: dict[str, Any], where: str, folder: str) -> Process:
             given["cwd"] = os.path.expanduser(given["cwd"])
         if "count" in given:
             given["placement"] = Placement(count=given.pop("count"))
-        upkeep = Upkeep(**{key: given.pop(key) for key in Upkeep._fields if key in given})
+        upkeep = Upkeep(**_take(given, kinds_of(Upkeep)))
         return Process(**given, upkeep=upkeep)
+
+
+def _take(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: given.pop(name) for name in names if name in given}
 
 
 def _path(spelled: str, standard_stream: str) -> str:

@@ -5,22 +5,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from supervisor._child.formats import (
-    csv_reader,
-    resuming,
-    sources,
-    taking,
-    watching,
-)
+from supervisor._child.formats import csv_reader, resuming, sources, taking, watching
 from supervisor._child.formats.compression import Codec, codec_named_by
-from supervisor._child.formats.csv_layout import Dialect
 from supervisor._child.formats.parquet import parquet_reader, parquet_sink
 from supervisor._child.formats.reading import Bookmark, Reading
 from supervisor._child.formats.sinks import csv_writer, jsonl_writer
 from supervisor._child.formats.sinks.writing import Format
+from supervisor._core import kinds
+from supervisor._core.kinds import Kinds
+from supervisor._core.options import STAGE_OPTIONS
 from supervisor._wire.named import Named
 
 Opened = Callable[[], Any]  # what the dispatching process calls for its items
+
+SKIPPING_KEYS = {key: STAGE_OPTIONS[key].kind for key in ("on_error", "max_skipped")}
+MOVE_KEYS = {"move_done": kinds.TEXT, "move_failed": kinds.TEXT}
+SHARD_KEYS = {"shard_rows": kinds.COUNT, "shard_wait": kinds.POSITIVE_SECONDS}
+_WATCH_KEYS = {"watch": kinds.SWITCH, "retake_changed": kinds.SWITCH}
+_CSV_KEYS = {"columns": kinds.NAMES, "delimiter": kinds.DELIMITER}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Source:
     @property
     def moves(self) -> dict[str, str]:
         """The folders, by key."""
-        return {key: folder for key in ("move_done", "move_failed") if (folder := getattr(self, key))}
+        return {key: folder for key in MOVE_KEYS if (folder := getattr(self, key))}
 
     @property
     def reads(self) -> str:
@@ -69,13 +71,13 @@ class FileSink:
 
 
 class SourceFormat(NamedTuple):
-    keys: tuple[str, ...]  # that go with it
+    keys: Kinds  # that go with it
     reads: Literal["call", "file", "pattern"]  # which decides how its path is checked
     open: Callable[[Source, Bookmark | None, str], Opened]  # to resume, after a bookmark and with the state's database
 
 
 class SinkFormat(NamedTuple):
-    keys: tuple[str, ...]
+    keys: Kinds
     make: Callable[..., Format]  # from those keys, in the sink process
     load_encoder: Callable[[], Callable[[Any], bytes]]  # for the last stage's workers
     commits_only_whole: bool = False  # a file of it cannot be cut back, or appended to
@@ -99,17 +101,21 @@ def _open_file(read: Callable[..., Any], source: Source, bookmark: Bookmark | No
 
 
 SOURCES = {
-    "call": SourceFormat(("kwargs", "max_pending"), "call", _open_call),
-    "files": SourceFormat(("watch", "retake_changed", "move_done", "move_failed"), "pattern", _open_files),
-    "lines": SourceFormat(("on_error", "max_skipped"), "file", partial(_open_file, sources.lines)),
-    "jsonl": SourceFormat(("on_error", "max_skipped"), "file", partial(_open_file, sources.jsonl)),
-    "csv": SourceFormat(("on_error", "max_skipped", *Dialect._fields), "file", partial(_open_file, csv_reader.rows)),
-    "parquet": SourceFormat(("columns",), "file", partial(_open_file, parquet_reader.rows)),
+    "call": SourceFormat({"kwargs": kinds.KEYWORDS, "max_pending": kinds.COUNT}, "call", _open_call),
+    "files": SourceFormat(_WATCH_KEYS | MOVE_KEYS, "pattern", _open_files),
+    "lines": SourceFormat(SKIPPING_KEYS, "file", partial(_open_file, sources.lines)),
+    "jsonl": SourceFormat(SKIPPING_KEYS, "file", partial(_open_file, sources.jsonl)),
+    "csv": SourceFormat(
+        SKIPPING_KEYS | _CSV_KEYS | {"encoding": kinds.ENCODING, "header_row": kinds.COUNT},
+        "file",
+        partial(_open_file, csv_reader.rows),
+    ),
+    "parquet": SourceFormat({"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)),
 }
 SINKS = {
-    "jsonl": SinkFormat((), jsonl_writer.Lines, jsonl_writer.load_encoder),
-    "csv": SinkFormat(("columns", "delimiter", "escape_formulas"), csv_writer.Table, csv_writer.load_encoder),
-    "parquet": SinkFormat(("schema",), parquet_sink.make_format, parquet_sink.load_encoder, commits_only_whole=True),
+    "jsonl": SinkFormat({}, jsonl_writer.Lines, jsonl_writer.load_encoder),
+    "csv": SinkFormat(_CSV_KEYS | {"escape_formulas": kinds.SWITCH}, csv_writer.Table, csv_writer.load_encoder),
+    "parquet": SinkFormat(
+        {"schema": kinds.TEXT}, parquet_sink.make_format, parquet_sink.load_encoder, commits_only_whole=True
+    ),
 }
-SKIPPING_KEYS = ("on_error", "max_skipped")
-SHARD_KEYS = ("shard_rows", "shard_wait")

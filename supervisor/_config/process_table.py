@@ -3,67 +3,35 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from supervisor._config import values
-from supervisor._core.checks import check_timeout, check_variables
+from supervisor._core import kinds
+from supervisor._core.kinds import check_values, kinds_of, optional
 from supervisor._core.placement import Placement
-from supervisor._core.upkeep import Upkeep, address_of, policy_of, signal_of
+from supervisor._core.upkeep import Upkeep
 from supervisor._wire.named import Named
-
-RESTART_KEYS: Mapping[str, Callable[[object], object]] = {
-    "max": values.count,
-    **dict.fromkeys(["within", "backoff", "min_uptime"], values.duration),
-}
-
-
-def _probe(value: object) -> object:
-    return address_of(value.strip()) if isinstance(value, str) else values.words(value)
-
-
-def _restart(value: object) -> object:
-    try:
-        if isinstance(value, dict):
-            return policy_of({key: RESTART_KEYS.get(key, str)(each) for key, each in value.items()})
-        return policy_of(values.switch(value) if str(value).lower() in ("true", "false") else value)
-    except TypeError as error:
-        raise ValueError(error) from None
-
-
-PROCESS_KEYS: Mapping[str, Callable[[object], object]] = {
-    **dict.fromkeys(["name", "call", "cwd"], values.text),
-    "command": values.words,
-    **dict.fromkeys(["kwargs", "env"], values.table),
-    **dict.fromkeys(["count", "health_failures"], values.count),
-    **dict.fromkeys(["service", "setup"], values.switch),
-    **dict.fromkeys(["ready", "health"], _probe),
-    **dict.fromkeys(["timeout", "ready_timeout", "health_interval", "grace"], values.duration),
-    "restart": _restart,
-    "stop_signal": signal_of,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Process:
     """It has a `command` or a `call`. With a `placement` it is a job's ranks, and else one process."""
 
-    name: str
-    command: list[str] | None = None
-    call: Named | None = None
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    name: Annotated[str, kinds.TEXT]
+    command: Annotated[list[str] | None, kinds.WORDS] = None
+    call: Annotated[Named | None, kinds.TEXT] = None
+    kwargs: Annotated[Mapping[str, Any], kinds.KEYWORDS] = field(default_factory=dict)
+    env: Annotated[Mapping[str, str], kinds.VARIABLES] = field(default_factory=dict)
+    cwd: Annotated[str | None, kinds.TEXT] = None
+    timeout: Annotated[float | None, optional(kinds.POSITIVE_SECONDS)] = None
     placement: Placement | None = None
     upkeep: Upkeep = field(default_factory=Upkeep)
-    env: Mapping[str, str] = field(default_factory=dict)
-    cwd: str | None = None
-    timeout: float | None = None
 
     def __post_init__(self) -> None:
-        check_timeout(self.timeout)
+        check_values(kinds_of(Process), vars(self))
         self.upkeep.check()
-        check_variables("env", self.env)
 
     @property
     def names(self) -> list[str]:

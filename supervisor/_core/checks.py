@@ -15,6 +15,11 @@ def check_count(name: str, value: object, *, least: int = 1, most: float = math.
         raise ValueError(f"{name} must be at most {most}, not {value}")
 
 
+def check_count_or_inf(name: str, value: object) -> None:
+    if value != math.inf:
+        check_count(name, value, least=0)
+
+
 def check_seconds(name: str, value: object, *, zero: bool = True) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}")
@@ -42,8 +47,7 @@ def check_choice(name: str, value: object, *choices: object) -> None:
 
 def check_skipping(on_error: object, max_skipped: object) -> None:
     check_choice("on_error", on_error, "stop", "skip")
-    if max_skipped != math.inf:
-        check_count("max_skipped", max_skipped, least=0)
+    check_count_or_inf("max_skipped", max_skipped)
 
 
 def check_name(name: str, value: object) -> None:
@@ -51,6 +55,11 @@ def check_name(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a string, not {value!r}")
     if not value:
         raise ValueError(f"{name} must not be empty")
+
+
+def check_keywords(name: str, value: object) -> None:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise TypeError(f"{name} must map names to values, not {value!r}")
 
 
 def check_variables(name: str, value: object) -> None:

@@ -1,23 +1,21 @@
-"""What users declare about a pipeline: validated data, and nothing else."""
+"""What users declare about a pipeline. Each option is declared here and nowhere else.
+
+Its check, its key in a file, the schema and the reference all follow from the declaration.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, cast
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast, get_args
 
+from supervisor._core import kinds
 from supervisor._core.callables import is_generator
-from supervisor._core.checks import (
-    check_choice,
-    check_count,
-    check_name,
-    check_rate,
-    check_seconds,
-    check_skipping,
-    check_timeout,
-    check_variables,
-)
+from supervisor._core.checks import check_count, check_seconds, check_variables
+from supervisor._core.kinds import Kind, check_values, kinds_of, optional
 from supervisor._core.limits import MAX_CONCURRENCY, MAX_WORKERS
+
+T = TypeVar("T")
 
 Dispatch = Literal["balanced", "round_robin"]
 OnError = Literal["stop", "skip"]
@@ -25,12 +23,86 @@ OnError = Literal["stop", "skip"]
 NO_RETRIES_FOR_GENERATORS = "retries cannot be used with a generator: its first results may have been delivered"
 NO_UNBATCH_FOR_GENERATORS = "unbatch cannot be used with a generator: return a list with one result for each item"
 
+_RAY_KINDS = {"start_timeout": kinds.SECONDS, "memory": kinds.SIZE, "num_cpus": kinds.RATE, "num_gpus": kinds.RATE}
 _NOT_FOR_RAY = {
     "lifetime": "no actor may outlive the run",
     **dict.fromkeys(["max_restarts", "max_task_retries"], "use the stage's retries"),
     **dict.fromkeys(["max_concurrency", "concurrency_groups", "max_pending_calls"], "use the stage's concurrency"),
     **dict.fromkeys(["name", "get_if_exists"], "each worker is an actor of its own"),
 }
+
+
+class Option(NamedTuple):
+    kind: Kind
+    default: object
+    meaning: str
+    needs: str | None  # another option, without which this one has to keep its default
+    for_sink: bool  # a file's `call` sink takes it too
+
+
+def option(kind: Kind, default: T, meaning: str, *, needs: str | None = None, for_sink: bool = False) -> T:
+    """A field of `Stage`."""
+    metadata = {"option": Option(optional(kind) if default is None else kind, default, meaning, needs, for_sink)}
+    if isinstance(default, dict):
+        return cast(T, field(default_factory=default.copy, metadata=metadata))
+    return field(default=default, metadata=metadata)
+
+
+def _read_workers(value: object) -> object:
+    return list(map(kinds.COUNT.read, value)) if isinstance(value, list) else kinds.COUNT.read(value)
+
+
+def _check_workers(name: str, workers: object) -> None:
+    if isinstance(workers, list | tuple):
+        if len(workers) != 2:
+            raise ValueError(f"{name} as a range is the least and the most, such as [1, 8], not {workers!r}")
+        check_count(f"{name}: the least", workers[0])
+        check_count(f"{name}: the most", workers[1], least=workers[0], most=MAX_WORKERS)
+    elif not isinstance(workers, str):
+        check_count(name, workers, most=MAX_WORKERS)
+    elif workers != "auto":
+        raise ValueError(f"{name} must be a whole number or 'auto', or a range such as [1, 8], not {workers!r}")
+
+
+def _read_exceptions(value: object) -> object:
+    return list(map(kinds.TEXT.read, _one_or_many(value)))
+
+
+def _check_exceptions(name: str, classes: object) -> None:
+    for each in _one_or_many(classes):
+        is_named_in_a_file = hasattr(each, "reference")
+        if not (is_named_in_a_file or (isinstance(each, type) and issubclass(each, BaseException))):
+            raise TypeError(f"{name} must be exception classes, not {each!r}")
+
+
+def _one_or_many(value: object) -> tuple[object, ...]:
+    return tuple(value) if isinstance(value, list | tuple | set) else (value,)
+
+
+def _check_environments(name: str, env: object) -> None:
+    for each in env if isinstance(env, list | tuple) and env else [env]:
+        check_variables(name, each)
+
+
+def _read_ray(value: object) -> object:
+    options = cast(dict[str, object], kinds.KEYWORDS.read(value))
+    return {key: _RAY_KINDS[key].read(each) if key in _RAY_KINDS else each for key, each in options.items()}
+
+
+def _check_ray(name: str, options: object) -> None:
+    if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
+        raise TypeError(f"{name} must map the names of Ray's actor options to values, not {options!r}")
+    for key, reason in _NOT_FOR_RAY.items():
+        if key in options:
+            raise ValueError(f"{name} cannot set {key}: {reason}")
+    if "start_timeout" in options:
+        check_seconds(f"{name}: start_timeout", options["start_timeout"], zero=False)
+
+
+WORKERS = Kind(_read_workers, _check_workers)
+EXCEPTIONS = Kind(_read_exceptions, _check_exceptions)
+ENVIRONMENTS = Kind(lambda value: value, _check_environments)
+ACTOR_OPTIONS = Kind(_read_ray, _check_ray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,132 +119,125 @@ class Stage:
         call: What is called with each item. It may be a function, a coroutine function, or a generator function,
             which gives any number of results. A class with `__call__` is built once in each worker, called with each
             item, and `close()`d at the end.
-        kwargs: Further arguments for the function, or for the class's constructor.
-        name: Its name in reports, logs and stats, by default the callable's. A repeated name gets ` #2`.
-        workers: How many processes it has. `"auto"` is one for each usable CPU, by affinity and cgroup quota. Within
-            a range such as `(1, 8)`, the stage grows and shrinks by itself.
-        concurrency: How many calls a worker has in progress. They are tasks for a coroutine function, and else
-            threads, which see the constructor's context variables.
-        batch: Call it with lists of this many consecutive items. A list is shorter only at the end, or after
-            `batch_wait`. Without `unbatch`, a list fails, is retried and is skipped whole.
-        batch_wait: The most seconds that a list waits to fill.
-        unbatch: The call returns one result for each item of its list, and these go on singly.
-        timeout: The most seconds for one call, or until its next `heartbeat()`. Waiting in a queue, or for the next
-            stage, does not count. A breach is a failure that shows the stack.
-        retries: How many further tries a call gets that has raised, crashed or timed out. A generator takes none.
-        retry_backoff: The seconds before the first retry. Each further pause is twice as long.
-        retry_on: The exception classes that are retried, by default all.
-        max_rate: The most calls a second, over all workers and with retries included.
-        on_error: `"stop"` fails the run. `"skip"` notes the item and its failure in the report, and goes on.
-        max_skipped: The most calls that may be skipped, over all passes. It may be `math.inf`.
-        recycle_after: Replace a worker after this many items.
-        recycle_above: Replace a worker that has more than this many bytes of private memory.
-        preload: Import the callable's module once, and fork the workers from that. Each reads the module's open
-            files at its own offset. It is not for a module whose import starts threads or opens connections.
-        env: Variables for the workers, in force before any import. Of a list of mappings, worker *i* gets the one
-            at *i* modulo its length. It goes with neither `preload` nor `ray`.
-        ray: Run the workers as Ray actors with these options.
     """
 
     call: Callable[..., Any]
     _: KW_ONLY
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    name: str = ""
-    workers: int | Literal["auto"] | tuple[int, int] = 1
-    concurrency: int = 1
-    batch: int | None = None
-    batch_wait: float | None = None
-    timeout: float | None = None
-    retries: int = 0
-    on_error: OnError = "stop"
-    max_skipped: float = 100
-    recycle_after: int | None = None
-    recycle_above: int | None = None
-    preload: bool = False
-    ray: Mapping[str, Any] | None = None
-    retry_backoff: float = 0
-    retry_on: type[BaseException] | Sequence[type[BaseException]] | None = None
-    max_rate: float | None = None
-    unbatch: bool = False
-    env: Mapping[str, str] | Sequence[Mapping[str, str]] | None = None
+    kwargs: Mapping[str, Any] = option(
+        kinds.KEYWORDS, {}, "Further arguments for the function, or for the class's constructor.", for_sink=True
+    )
+    name: str = option(
+        kinds.NAME, "", "Its name in reports, logs and stats, by default the callable's. A repeated name gets ` #2`."
+    )
+    workers: int | Literal["auto"] | tuple[int, int] = option(
+        WORKERS,
+        1,
+        """How many processes it has. `"auto"` is one for each usable CPU, by affinity and cgroup quota. Within
+        a range such as `(1, 8)`, the stage grows and shrinks by itself.""",
+    )
+    concurrency: int = option(
+        kinds.count(most=MAX_CONCURRENCY),
+        1,
+        """How many calls a worker has in progress. They are tasks for a coroutine function, and else
+        threads, which see the constructor's context variables.""",
+    )
+    batch: int | None = option(
+        kinds.COUNT,
+        None,
+        """Call it with lists of this many consecutive items. A list is shorter only at the end, or after
+        `batch_wait`. Without `unbatch`, a list fails, is retried and is skipped whole.""",
+        for_sink=True,
+    )
+    batch_wait: float | None = option(
+        kinds.SECONDS, None, "The most seconds that a list waits to fill.", needs="batch", for_sink=True
+    )
+    unbatch: bool = option(
+        kinds.SWITCH,
+        False,
+        "The call returns one result for each item of its list, and these go on singly.",
+        needs="batch",
+    )
+    timeout: float | None = option(
+        kinds.POSITIVE_SECONDS,
+        None,
+        """The most seconds for one call, or until its next `heartbeat()`. Waiting in a queue, or for the next
+        stage, does not count. A breach is a failure that shows the stack.""",
+        for_sink=True,
+    )
+    retries: int = option(
+        kinds.count(least=0),
+        0,
+        "How many further tries a call gets that has raised, crashed or timed out. A generator takes none.",
+        for_sink=True,
+    )
+    retry_backoff: float = option(
+        kinds.SECONDS,
+        0,
+        "The seconds before the first retry. Each further pause is twice as long.",
+        needs="retries",
+        for_sink=True,
+    )
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None = option(
+        EXCEPTIONS, None, "The exception classes that are retried, by default all.", needs="retries", for_sink=True
+    )
+    max_rate: float | None = option(
+        kinds.RATE, None, "The most calls a second, over all workers and with retries included.", for_sink=True
+    )
+    on_error: OnError = option(
+        kinds.choice(*get_args(OnError)),
+        "stop",
+        '`"stop"` fails the run. `"skip"` notes the item and its failure in the report, and goes on.',
+        for_sink=True,
+    )
+    max_skipped: float = option(
+        kinds.COUNT_OR_INF,
+        100,
+        "The most calls that may be skipped, over all passes. It may be `math.inf`.",
+        for_sink=True,
+    )
+    recycle_after: int | None = option(kinds.COUNT, None, "Replace a worker after this many items.")
+    recycle_above: int | None = option(
+        kinds.SIZE, None, "Replace a worker that has more than this many bytes of private memory."
+    )
+    preload: bool = option(
+        kinds.SWITCH,
+        False,
+        """Import the callable's module once, and fork the workers from that. Each reads the module's open
+        files at its own offset. It is not for a module whose import starts threads or opens connections.""",
+    )
+    env: Mapping[str, str] | Sequence[Mapping[str, str]] | None = option(
+        ENVIRONMENTS,
+        None,
+        """Variables for the workers, in force before any import. Of a list of mappings, worker *i* gets the one
+        at *i* modulo its length. It goes with neither `preload` nor `ray`.""",
+    )
+    ray: Mapping[str, Any] | None = option(ACTOR_OPTIONS, None, "Run the workers as Ray actors with these options.")
 
     def __post_init__(self) -> None:
         if not callable(self.call):
             raise TypeError(f"call must be a function or a class, not {self.call!r}")
-        if not isinstance(self.kwargs, Mapping) or not all(isinstance(key, str) for key in self.kwargs):
-            raise TypeError(f"kwargs must map names to values, not {self.kwargs!r}")
         if self.name in ("", None):
             object.__setattr__(self, "name", name_of(self.call))
-        check_name("name", self.name)
-        self._check_workers()
-        check_count("concurrency", self.concurrency, most=MAX_CONCURRENCY)
-        for option in ("batch", "recycle_after", "recycle_above"):
-            if getattr(self, option) is not None:
-                check_count(option, getattr(self, option))
-        if self.batch_wait is not None:
-            check_seconds("batch_wait", self.batch_wait)
-            if self.batch is None:
-                raise ValueError("batch_wait needs batch")
-        check_choice("unbatch", self.unbatch, True, False)
-        if self.unbatch and self.batch is None:
-            raise ValueError("unbatch needs batch")
+        for name, declared in STAGE_OPTIONS.items():
+            declared.kind.check(name, value := getattr(self, name))
+            if declared.needs and value != declared.default and not getattr(self, declared.needs):
+                raise ValueError(f"{name} needs {declared.needs}")
+        if isinstance(self.workers, list | tuple):
+            object.__setattr__(self, "workers", tuple(self.workers))
+        if self.retry_on is not None:
+            object.__setattr__(self, "retry_on", _one_or_many(self.retry_on))
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
         if self.unbatch and is_generator(self.call):
             raise ValueError(NO_UNBATCH_FOR_GENERATORS)
-        check_timeout(self.timeout)
-        self._check_env()
-        self._check_retries()
-        if self.max_rate is not None:
-            check_rate("max_rate", self.max_rate)
-        check_choice("preload", self.preload, True, False)
-        check_skipping(self.on_error, self.max_skipped)
-        if self.ray is not None:
-            self._check_ray(self.ray)
-
-    def _check_workers(self) -> None:
-        workers: object = self.workers
-        if isinstance(workers, list | tuple):
-            if len(workers) != 2:
-                raise ValueError(f"workers as a range is the least and the most, such as [1, 8], not {workers!r}")
-            check_count("workers: the least", workers[0])
-            check_count("workers: the most", workers[1], least=workers[0], most=MAX_WORKERS)
-            object.__setattr__(self, "workers", tuple(workers))
-        elif not isinstance(workers, str):
-            check_count("workers", workers, most=MAX_WORKERS)
-        elif workers != "auto":
-            raise ValueError(f"workers must be a whole number or 'auto', or a range such as [1, 8], not {workers!r}")
-
-    def _check_env(self) -> None:
-        if self.env is None:
-            return
-        if self.preload or self.ray is not None:
+        if self.env is not None and (self.preload or self.ray is not None):
             reason = "preload: its import comes before the workers" if self.preload else "ray: use its runtime_env"
             raise ValueError(f"env cannot be used with {reason}")
-        for each in environments_of(self):
-            check_variables("env", each)
-
-    def _check_retries(self) -> None:
-        check_count("retries", self.retries, least=0)
         if self.retries and (inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call)):
             raise ValueError(NO_RETRIES_FOR_GENERATORS)
-        check_seconds("retry_backoff", self.retry_backoff)
-        if not self.retries and (self.retry_backoff or self.retry_on is not None):
-            raise ValueError(f"{'retry_backoff' if self.retry_backoff else 'retry_on'} needs retries")
-        if self.retry_on is not None:
-            classes = tuple(self.retry_on) if isinstance(self.retry_on, list | tuple | set) else (self.retry_on,)
-            for each in classes:
-                is_named_in_a_file = hasattr(each, "reference")
-                if not (is_named_in_a_file or (isinstance(each, type) and issubclass(each, BaseException))):
-                    raise TypeError(f"retry_on must be exception classes, not {each!r}")
-            object.__setattr__(self, "retry_on", classes)
-
-    def _check_ray(self, options: object) -> None:
-        if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
-            raise TypeError(f"ray must map the names of Ray's actor options to values, not {options!r}")
-        for key, reason in _NOT_FOR_RAY.items():
-            if key in options:
-                raise ValueError(f"ray cannot set {key}: {reason}")
-        if "start_timeout" in options:
-            check_seconds("ray: start_timeout", options["start_timeout"], zero=False)
+        if self.ray is None:
+            return
         if self.workers == "auto":
             raise ValueError("workers must be a number with ray: 'auto' counts only this machine's CPUs")
         if isinstance(self.workers, tuple):
@@ -181,19 +246,23 @@ class Stage:
             raise ValueError("preload cannot be used with ray: an actor is not forked")
 
 
+STAGE_OPTIONS: Mapping[str, Option] = {each.name: each.metadata["option"] for each in fields(Stage) if each.metadata}
+
+Stage.__doc__ = inspect.cleandoc(Stage.__doc__ or "")
+Stage.__doc__ += "".join(f"\n    {name}: {declared.meaning}" for name, declared in STAGE_OPTIONS.items())
+
+
 @dataclass(frozen=True, kw_only=True)
 class PipelineOptions:
-    ordered: bool = True
-    dispatch: Dispatch = "balanced"
-    drain: float = 0
-    seed: int | None = None
+    """They are arguments of `Pipeline`, which explains them."""
+
+    ordered: Annotated[bool, kinds.SWITCH] = True
+    dispatch: Annotated[Dispatch, kinds.choice(*get_args(Dispatch))] = "balanced"
+    drain: Annotated[float, kinds.SECONDS] = 0
+    seed: Annotated[int | None, optional(kinds.count(least=0))] = None
 
     def __post_init__(self) -> None:
-        check_choice("ordered", self.ordered, True, False)
-        check_choice("dispatch", self.dispatch, "balanced", "round_robin")
-        check_seconds("drain", self.drain)
-        if self.seed is not None:
-            check_count("seed", self.seed, least=0)
+        check_values(kinds_of(PipelineOptions), vars(self))
 
 
 def check_dispatch(stages: Sequence[Stage], options: PipelineOptions) -> None:

@@ -1,8 +1,10 @@
 """Where a node's ranks stand in their job, and the environment that tells them so."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from supervisor._core.checks import check_count
+from supervisor._core import kinds
+from supervisor._core.kinds import check_values, kinds_of
 from supervisor._core.limits import MAX_WORKERS
 
 LOOPBACK = "127.0.0.1"
@@ -12,7 +14,7 @@ LOOPBACK = "127.0.0.1"
 class Placement:
     """`count` ranks on each of `nodes` nodes. They meet at `address` and `port`; no port means any free one."""
 
-    count: int
+    count: Annotated[int, kinds.count(most=MAX_WORKERS)]
     nodes: int = 1
     node_rank: int = 0
     address: str = LOOPBACK
@@ -23,7 +25,7 @@ class Placement:
     max_restarts: int = 0
 
     def __post_init__(self) -> None:
-        check_count("count", self.count, most=MAX_WORKERS)
+        check_values(kinds_of(Placement), vars(self))
 
     @property
     def world_size(self) -> int:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from supervisor._core.checks import check_count, check_seconds
+from supervisor._core import kinds
 from supervisor._core.text import counted, describe_duration
 
 LONGEST_PAUSE = 300.0  # unless `backoff` itself is longer
@@ -12,16 +12,10 @@ _MOST_DOUBLINGS = 64
 
 
 class RestartPolicy(NamedTuple):
-    max: int = 5
-    within: float = 60.0
-    backoff: float = 1.0
-    min_uptime: float = 0.0
-
-    def check(self) -> None:
-        check_count("max", self.max, least=0)
-        check_seconds("within", self.within, zero=False)
-        check_seconds("backoff", self.backoff)
-        check_seconds("min_uptime", self.min_uptime)
+    max: Annotated[int, kinds.count(least=0)] = 5
+    within: Annotated[float, kinds.POSITIVE_SECONDS] = 60.0
+    backoff: Annotated[float, kinds.SECONDS] = 1.0
+    min_uptime: Annotated[float, kinds.SECONDS] = 0.0
 
     def describe_restart(self, earlier: int, pause: float) -> str:
         return f"restart {earlier + 1} of {self.max} in {describe_duration(pause)}"

@@ -2,10 +2,11 @@
 
 import signal
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from supervisor._core.checks import check_count, check_seconds
+from supervisor._core import kinds
+from supervisor._core.kinds import Kind, check_values, kinds_of, optional
 from supervisor._core.restart import NEVER, RestartPolicy
 
 _NOT_FOR_STOPPING = frozenset({"SIGCHLD", "SIGCONT", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU"})
@@ -21,37 +22,6 @@ class Address(NamedTuple):
 
 
 Probe = list[str] | Address
-
-
-class Upkeep(NamedTuple):
-    """Its fields are options of `spawn`, and keys of a `[[process]]`."""
-
-    service: bool = False
-    setup: bool = False
-    ready: Probe | None = None
-    ready_timeout: float | None = None
-    health: Probe | None = None
-    health_interval: float = 10.0
-    health_failures: int = 3
-    restart: RestartPolicy = NEVER
-    stop_signal: int = signal.SIGTERM
-    grace: float | None = None
-
-    def check(self) -> None:
-        check_seconds("health_interval", self.health_interval, zero=False)
-        check_count("health_failures", self.health_failures)
-        if self.ready_timeout is not None:
-            check_seconds("ready_timeout", self.ready_timeout, zero=False)
-        if self.grace is not None:
-            check_seconds("grace", self.grace)
-        for option in ("ready_timeout", "health_interval", "health_failures"):
-            probe = option.partition("_")[0]
-            if getattr(self, probe) is None and getattr(self, option) != self._field_defaults[option]:
-                raise ValueError(f"{option} goes with {probe}, which is missing")
-        if self.setup and self.service:
-            raise ValueError("setup has to end before the next process starts, so it cannot be a service")
-        if self.setup and self.ready is not None:
-            raise ValueError("setup is ready when it has succeeded, so it takes no ready")
 
 
 # Each of these errors reads well after an option's name.
@@ -88,6 +58,50 @@ def policy_of(restart: object) -> RestartPolicy:
         return RestartPolicy() if restart else NEVER
     if not isinstance(restart, Mapping) or not restart.keys() <= set(RestartPolicy._fields):
         raise ValueError(f"must be true, false or a table of {', '.join(RestartPolicy._fields)}, not {restart!r}")
-    policy = RestartPolicy(**restart)
-    policy.check()
-    return policy
+    check_values(kinds_of(RestartPolicy), restart)
+    return RestartPolicy(**restart)
+
+
+def _read_probe(value: object) -> object:
+    return address_of(value.strip()) if isinstance(value, str) else kinds.WORDS.read(value)
+
+
+def _read_restart(value: object) -> object:
+    known = kinds_of(RestartPolicy)
+    try:
+        if isinstance(value, dict):
+            return policy_of({key: known[key].read(each) if key in known else str(each) for key, each in value.items()})
+        return policy_of(kinds.SWITCH.read(value) if str(value).lower() in ("true", "false") else value)
+    except TypeError as error:
+        raise ValueError(error) from None
+
+
+PROBE = Kind(_read_probe)
+RESTART = Kind(_read_restart)
+SIGNAL = Kind(signal_of)
+
+
+class Upkeep(NamedTuple):
+    """Its fields are options of `spawn`, and keys of a `[[process]]`."""
+
+    service: Annotated[bool, kinds.TRUTH] = False
+    setup: Annotated[bool, kinds.TRUTH] = False
+    ready: Annotated[Probe | None, PROBE] = None
+    ready_timeout: Annotated[float | None, optional(kinds.POSITIVE_SECONDS)] = None
+    health: Annotated[Probe | None, PROBE] = None
+    health_interval: Annotated[float, kinds.POSITIVE_SECONDS] = 10.0
+    health_failures: Annotated[int, kinds.COUNT] = 3
+    restart: Annotated[RestartPolicy, RESTART] = NEVER
+    stop_signal: Annotated[int, SIGNAL] = signal.SIGTERM
+    grace: Annotated[float | None, optional(kinds.SECONDS)] = None
+
+    def check(self) -> None:
+        check_values(kinds_of(Upkeep), self._asdict())
+        for option in ("ready_timeout", "health_interval", "health_failures"):
+            probe = option.partition("_")[0]
+            if getattr(self, probe) is None and getattr(self, option) != self._field_defaults[option]:
+                raise ValueError(f"{option} goes with {probe}, which is missing")
+        if self.setup and self.service:
+            raise ValueError("setup has to end before the next process starts, so it cannot be a service")
+        if self.setup and self.ready is not None:
+            raise ValueError("setup is ready when it has succeeded, so it takes no ready")

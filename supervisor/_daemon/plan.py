@@ -10,9 +10,10 @@ from supervisor._child.formats.parquet import parquet_reader
 from supervisor._child.formats.reading import STANDARD_STREAM, Bookmark
 from supervisor._child.formats.sinks import jsonl_writer
 from supervisor._child.formats.sinks.writing import Format, ShardedSink, Sink
-from supervisor._config.config import Alerts, Config
+from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, SOURCES, FileSink
+from supervisor._config.keys import Alerts
 from supervisor._core.dataflow.policy import Shards
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.options import Stage

@@ -41,7 +41,7 @@ def test_the_reference_has_every_public_name_and_argument():
 
 def test_the_schema_has_every_table():
     Draft7Validator.check_schema(SCHEMA)
-    assert SCHEMA["properties"].keys() == {*keys.TOP_KEYS, *keys.TABLES}
+    assert SCHEMA["properties"].keys() == {*keys.TOP_KEYS, *keys.TABLE_NAMES}
 
 
 def test_the_schema_accepts_every_example():
@@ -85,7 +85,7 @@ TABLES = {
 @pytest.mark.parametrize("table", TABLES)
 def test_the_schema_accepts_whatever_the_checks_do(table, tmp_path):
     accepted = 0
-    for key in file_schema.TABLES.get(table, keys.TOP_KEYS):
+    for key in keys.TABLES.get(table, keys.TOP_KEYS):
         others = re.sub(rf"(?m)^{key} = .*", "", TABLES[table])
         for toml in (f'{table}\n{others}\n{key} = {value}\n[source]\nlines = "a"' for value in VALUES):
             (tmp_path / "job.toml").write_text(toml)

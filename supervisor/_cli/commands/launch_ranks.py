@@ -12,14 +12,13 @@ from supervisor._cli.commands.rank_output import RankOutput
 from supervisor._cli.commands.run import run_config
 from supervisor._cli.commands.torchrun import Arguments, Flags, flag_of, translate
 from supervisor._cli.show.console import Console
-from supervisor._config import values
-from supervisor._config.cluster_table import CLUSTER_KEYS, Cluster
+from supervisor._config.cluster_table import Cluster
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.process_table import Process
-from supervisor._core.checks import check_count, check_seconds
+from supervisor._core.checks import check_count
+from supervisor._core.kinds import POSITIVE_SECONDS, SECONDS, Kind, host_and_port, kinds_of
 from supervisor._core.limits import MAX_WORKERS
-from supervisor._core.options import PipelineOptions
 from supervisor._core.placement import Placement
 from supervisor._core.restart import RestartPolicy
 from supervisor._daemon.run_flags import RunFlags
@@ -42,9 +41,9 @@ async def launch_ranks(
 
 
 def _configure(arguments: Arguments) -> Config:
-    cluster, grace = _cluster(arguments), _seconds("--grace", arguments.grace)
+    cluster, grace = _cluster(arguments), _seconds("--grace", arguments.grace, SECONDS)
     placement = replace(_placement(arguments), run_id=arguments.job or "none", role=arguments.role)
-    timeout = None if arguments.timeout is None else _seconds("--timeout", arguments.timeout, zero=False)
+    timeout = None if arguments.timeout is None else _seconds("--timeout", arguments.timeout, POSITIVE_SECONDS)
     process = Process(name="worker process", command=_command(arguments), placement=placement, timeout=timeout)
     if arguments.max_restarts and placement.nodes > 1:
         raise ValueError(
@@ -56,8 +55,6 @@ def _configure(arguments: Arguments) -> Config:
         file=Path.cwd() / name,  # which makes this folder the ranks' own, and picks the state folder
         name=name.removesuffix(".py"),
         grace=grace,
-        state_dir=None,
-        options=PipelineOptions(),
         processes=(process,),
         cluster=cluster,
         restart=RestartPolicy(max=arguments.max_restarts, within=math.inf, backoff=0),
@@ -87,10 +84,7 @@ def _cluster(arguments: Arguments) -> Cluster | None:
     given: dict[str, Any] = {}
     for key in ("etcd", "job", "lease", "join_timeout"):
         if (spelled := getattr(arguments, key)) is not None:
-            try:
-                given[key] = CLUSTER_KEYS[key](spelled)
-            except ValueError as error:
-                raise ValueError(f"{flag_of(key)} {error}") from None
+            given[key] = _read(flag_of(key), spelled, kinds_of(Cluster)[key])
     if arguments.store is not None:
         given["etcd"] = (f"tcp://{arguments.store}",)
     if "etcd" not in given:
@@ -121,17 +115,20 @@ def _placement(arguments: Arguments) -> Placement:
         raise ValueError(f"--node-rank must be from 0 to {nodes - 1} with --nodes {nodes}, not {node_rank}")
     if master is None:
         return Placement(count=arguments.count)
-    address, port = values.host_and_port(master) or ("", 0)
+    address, port = host_and_port(master) or ("", 0)
     if not port:
         raise ValueError(f"--master must be HOST:PORT, such as node0:29500, not {master!r}")
     return Placement(count=arguments.count, nodes=nodes, node_rank=node_rank or 0, address=address, port=port)
 
 
-def _seconds(flag: str, spelled: str, *, zero: bool = True) -> float:
-    try:
-        seconds = values.duration(spelled)
-    except ValueError as error:
-        raise ValueError(f"{flag} {error}") from None
-    check_seconds(flag, seconds, zero=zero)
+def _seconds(flag: str, spelled: str, kind: Kind) -> float:
+    kind.check(flag, seconds := _read(flag, spelled, kind))
     assert isinstance(seconds, float)
     return seconds
+
+
+def _read(flag: str, spelled: str, kind: Kind) -> object:
+    try:
+        return kind.read(spelled)
+    except ValueError as error:
+        raise ValueError(f"{flag} {error}") from None

@@ -4,14 +4,16 @@ import os
 import pickle
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from supervisor._child.tasks.errands import count_accelerators
 from supervisor._cli.commands.rank_output import OutputChoices, streams_by_rank
-from supervisor._config import values
 from supervisor._core.checks import check_count
 from supervisor._core.failure.wording import gist
+from supervisor._core.kinds import COUNT
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.placement import LOOPBACK
 from supervisor._runtime.group.group import Group
@@ -91,12 +93,12 @@ def _from_environment(names: Sequence[str]) -> dict[str, str]:
 def _number(flags: Flags, name: str) -> int | None:
     if name not in flags:
         return None
-    check_count(flag_of(name), number := values.count(flags[name]), least=0)
+    check_count(flag_of(name), number := COUNT.read(flags[name]), least=0)
     return int(str(number))
 
 
 def _nodes(spelled: str) -> int:
-    least, most = map(values.count, spelled.split(":", 1) if ":" in spelled else [spelled] * 2)
+    least, most = map(COUNT.read, spelled.split(":", 1) if ":" in spelled else [spelled] * 2)
     check_count("--nnodes", least)
     if least != most:
         raise ValueError(f"--nnodes {spelled}: a job cannot change its number of nodes as it runs; give one number")
@@ -109,7 +111,7 @@ async def _count(spelled: str) -> int:
         raise ValueError("--nproc-per-node gpu: torch finds no GPU here")
     if spelled in ("auto", "cpu", "gpu"):
         return accelerators or len(os.sched_getaffinity(0))
-    if not isinstance(count := values.count(spelled), int):
+    if not isinstance(count := COUNT.read(spelled), int):
         raise ValueError(f"--nproc-per-node must be a number, auto, cpu or gpu, not {spelled!r}")
     check_count("--nproc-per-node", count, most=MAX_WORKERS)
     return count
@@ -178,9 +180,17 @@ def _with_master(arguments: Arguments, flags: Flags) -> Arguments:
 def _endpoint(spelled: str, backend: str) -> str:
     has_port = ":" in spelled.rpartition("]")[2]
     endpoint = spelled.strip() if has_port else f"{spelled.strip()}:{_DEFAULT_PORTS[backend]}"
-    if not values.is_endpoint(endpoint):
+    if not _is_endpoint(endpoint):
         raise ValueError(f"--rdzv-endpoint must be HOST:PORT, such as node0:29400, not {spelled!r}")
     return endpoint
+
+
+def _is_endpoint(spelled: str) -> bool:
+    """HOST:PORT, where a server could listen."""
+    with suppress(ValueError):
+        url = urlsplit(f"//{spelled}")
+        return bool((url.hostname or "").encode("idna") and url.port and url.netloc == spelled and "@" not in spelled)
+    return False
 
 
 def _join_timeout(spelled: str) -> str | None:
