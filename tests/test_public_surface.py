@@ -1,6 +1,6 @@
-"""What was released keeps working. public_surface.txt has a line for each name, argument, field, flag, key and metric.
+"""What is public changes only on purpose. public_surface.txt lists each name, argument, field, flag, key and metric.
 
-After adding one on purpose, `python -m tests.test_public_surface` adds its line. No line may ever go.
+After a change that is meant, `python -m tests.test_public_surface` writes it afresh.
 """
 
 import inspect
@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import fields, is_dataclass
-from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,7 +35,7 @@ from supervisor._runtime.requests.pool_runner import PoolStats
 from supervisor._runtime.requests.shared_stats import SharedStageStats
 from tests.processes import wait_until
 
-PINNED = Path(__file__).with_name("public_surface.txt")
+LISTED = Path(__file__).with_name("public_surface.txt")
 
 # Users get these, but neither import nor make them.
 RETURNED = [
@@ -140,23 +139,15 @@ def metrics(collector):
         yield from (f"metric {each.name}{{{','.join(each.labels)}}} is a {family.type}" for each in family.samples)
 
 
-@cache
 def surface():
     return {*python_names(), *flags(), *file_keys(), *outputs()}
 
 
-def pinned():
-    return set(PINNED.read_text().splitlines())
-
-
-def test_nothing_public_has_gone_or_changed():
-    needs_torch = {line for line in pinned() if "DataLoader" in line and not find_spec("torch")}
-    assert sorted(pinned() - surface() - needs_torch) == []
-
-
-def test_nothing_has_become_public_by_accident():
-    assert sorted(surface() - pinned()) == [], "if these are meant, run `python -m tests.test_public_surface`"
+def test_nothing_public_has_come_gone_or_changed_by_accident():
+    listed = {line for line in LISTED.read_text().splitlines() if find_spec("torch") or "DataLoader" not in line}
+    assert surface() == listed, "if this is meant, run `python -m tests.test_public_surface`"
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | surface())))
+    assert find_spec("torch"), "without torch, the loader's lines would be lost"
+    LISTED.write_text("".join(f"{line}\n" for line in sorted(surface())))
