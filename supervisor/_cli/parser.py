@@ -1,15 +1,27 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
+import gc
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from supervisor._cli import operator_commands
-from supervisor._cli.common_options import log_format_option, report_option, state_dir_option
-from supervisor._cli.launch_command import launch
 from supervisor._cli.starting import complete, run_file
+
+_MOST_ID = 2**63 - 1  # that SQLite can be asked for
+_NOT_RUNNING = "Exit status: 0 done, 1 no daemon is running, 2 bad usage."
+
+state_dir_option = click.option(
+    "--state-dir",
+    metavar="FOLDER",
+    help="Where state and logs are kept. Default: the file's state_dir, $STATE_DIRECTORY, or under $XDG_STATE_HOME.",
+)
+report_option = click.option("--report", metavar="PATH", help="Write a JSON report of the run here, however it ends.")
+log_format_option = click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text."
+)
 
 
 class _InOrderOfUse(click.Group):
@@ -88,10 +100,236 @@ def check(file: str, state_dir: str | None) -> None:
     complete(partial(check_file, state_dir=state_dir), file)
 
 
-commands.add_command(launch)
-for _command in operator_commands.COMMANDS:
-    _command.params.insert(0, click.Argument(["file"]))
-    commands.add_command(state_dir_option(_command))
+# The flag, what it takes if anything, and its help.
+_OF_TORCHRUN = (
+    ("--nproc-per-node", "COUNT", "As -n; also auto, cpu or gpu."),
+    ("--nnodes", "N", "As --nodes."),
+    ("--master-addr", "HOST", "The host of --master. Default: 127.0.0.1."),
+    ("--master-port", "PORT", "The port of --master. Default: 29500."),
+    ("--standalone", None, "One node, a free port and a fresh run id."),
+    ("--rdzv-backend", "NAME", "static, c10d (the launcher at the endpoint serves a store) or etcd-v2."),
+    ("--rdzv-endpoint", "HOST:PORT", "Where the nodes meet."),
+    ("--rdzv-id", "ID", "As --job."),
+    ("--rdzv-conf", "join_timeout=S", "As --join-timeout."),
+    ("--max-restarts", "N", "How often all ranks start again after a failure. Default: 0."),
+    ("--no-python", None, "SCRIPT is any program."),
+    ("--role", "NAME", "The ranks' ROLE_NAME."),
+    ("--log-dir", "FOLDER", "Keep each rank's stdout.log and stderr.log under this."),
+    ("-r --redirects", "STREAMS", "Only into the files: 1 stdout, 2 stderr, 3 both; or by local rank, as 0:1,1:3."),
+    ("-t --tee", "STREAMS", "Into the files, and shown too."),
+    ("--local-ranks-filter", "R[,R]", "Show the output of these local ranks only."),
+    ("--monitor-interval", "S", "Has no effect: an exit is seen at once."),
+    ("--start-method", "NAME", "Has no effect, as with a script under torchrun."),
+)
+_ABBREVIATED = [*(flags.rpartition("--")[2] for flags, _, _ in _OF_TORCHRUN), "node-rank", "module"]
+
+
+def _spelled_out(flag: str) -> str:
+    """torchrun takes underscores, and any beginning that only one flag has, such as --nnode."""
+    flag = flag.replace("_", "-")
+    meant = [each for each in _ABBREVIATED if each.startswith(flag)]
+    return meant[0] if len(meant) == 1 and len(flag) > 1 else flag
+
+
+class _TakesCommand(click.Command):
+    """Remembers whether a `--` stood before the arguments, which click would otherwise drop unseen."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        ctx.params["is_command"] = given[: -len(ctx.params["target"] or ())][-1:] == ["--"]
+        return rest
+
+
+@commands.command(
+    cls=_TakesCommand,
+    context_settings={"allow_interspersed_args": False, "token_normalize_func": _spelled_out},
+    short_help="Run a script as the ranks of a distributed job.",
+)
+@click.argument("target", nargs=-1, required=True, metavar="SCRIPT [ARGS]...")
+@click.option("-n", "count", type=int, metavar="COUNT", help="How many ranks to start on this node. Default: 1.")
+@click.option("-m", "--module", "is_module", is_flag=True, help="SCRIPT is the name of a module, as for python -m.")
+@click.option("--nodes", type=int, metavar="N", help="How many nodes the job has. Default: 1.")
+@click.option("--node-rank", type=int, metavar="R", help="Which of them this is, from 0.")
+@click.option("--master", metavar="HOST:PORT", help="Where the ranks meet, on node 0. Default: a free local port.")
+@click.option("--etcd", metavar="URL[,URL]", help="In place of those two, meet the other nodes through this etcd.")
+@click.option("--job", metavar="ID", help="The job's id, under which its nodes meet.")
+@click.option("--lease", metavar="S", help="If nodes meet: one that is out of touch so long is lost. Default: 15.")
+@click.option("--join-timeout", metavar="S", help="If nodes meet: how long to wait for them. Default: 10m.")
+@click.option("--grace", default="30", metavar="S", help="Seconds from being asked to stop to a kill. Default: 30.")
+@click.option("--timeout", metavar="S", help="A rank has hung if it neither ends nor calls heartbeat() for so long.")
+@click.option("--raw-output", is_flag=True, help="Leave the ranks' standard output on ours, unlabelled.")
+@report_option
+@log_format_option
+@state_dir_option
+def launch(report: str | None, log_format: str, state_dir: str | None, **options: Any) -> None:
+    """Run the Python script SCRIPT in COUNT processes, with the environment that torchrun would give them.
+
+    In place of SCRIPT, write -m MODULE for a module, or -- COMMAND for any other program. A command line of torchrun's
+    works as it is.
+
+    When one rank fails, all are stopped, and the failure that caused the others is shown first. SIGUSR1 and SIGUSR2
+    are passed on to the ranks.
+
+    With --etcd or --rdzv-backend c10d, run the same command on every node. A failure on one stops all, and all show
+    the same report. For an https URL, set ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY, as for etcdctl.
+
+    Exit status: 0 completed, 1 a rank failed, 2 bad usage.
+    """
+    from supervisor._cli.commands.launch_ranks import launch_ranks
+    from supervisor._cli.commands.torchrun import Arguments
+
+    flags = {each.name: options.pop(each.name) for each in _torchrun_options if each.name}
+    is_module, is_command = options.pop("is_module"), options.pop("is_command")
+    arguments = Arguments(kind="module" if is_module else "command" if is_command else "script", **options)
+    path = None if report is None else Path(report).absolute()
+    command = partial(launch_ranks, arguments=arguments, torchrun=flags, report_path=path, state_dir=state_dir)
+    complete(command, "launch", as_json=log_format == "json")
+
+
+_torchrun_options = [
+    click.Option(flags.split(), metavar=value, is_flag=value is None, help=f"torchrun's. {meaning}")
+    for flags, value, meaning in _OF_TORCHRUN
+]
+launch.params += _torchrun_options
+
+
+def _id(spelled: str) -> int:
+    if not spelled.isdecimal() or int(spelled) > _MOST_ID:
+        raise ValueError(f"{spelled} is not an id")
+    return int(spelled)
+
+
+def _with_state(command: Callable[[Path], None], file: str, state_dir: str | None) -> None:
+    from supervisor._cli.shell.blocking import carry_out
+    from supervisor._config.locate import state_to_look_at
+
+    gc.enable()
+    carry_out(lambda: command(state_to_look_at(file, state_dir)), file)
+
+
+@commands.command(short_help="Show what a running daemon is doing.", epilog=_NOT_RUNNING)
+@click.argument("file")
+@click.option("--watch", is_flag=True, help="Show it again every second, until the daemon ends.")
+@click.option("--json", "as_json", is_flag=True, help="As one line of JSON.")
+@state_dir_option
+def status(file: str, state_dir: str | None, watch: bool, as_json: bool) -> None:
+    """Show the stages and processes of the daemon that runs FILE."""
+    from supervisor._cli.commands import remote
+
+    _with_state(partial(remote.status, watch=watch, as_json=as_json), file, state_dir)
+
+
+@commands.command(short_help="Show where a running daemon's processes stand.", epilog=_NOT_RUNNING)
+@click.argument("file")
+@state_dir_option
+def stacks(file: str, state_dir: str | None) -> None:
+    """Show the Python stacks of every process of the daemon that runs FILE. They go on with their work."""
+    from supervisor._cli.commands import remote
+
+    _with_state(remote.stacks, file, state_dir)
+
+
+@commands.command(short_help="Stop a running daemon.", epilog=_NOT_RUNNING)
+@click.argument("file")
+@state_dir_option
+def stop(file: str, state_dir: str | None) -> None:
+    """Stop the daemon that runs FILE, as SIGTERM does, and wait until it has ended."""
+    from supervisor._cli.commands import remote
+
+    _with_state(remote.stop, file, state_dir)
+
+
+@commands.command(short_help="Give a running daemon fresh code and settings.")
+@click.argument("file")
+@state_dir_option
+def reload(file: str, state_dir: str | None) -> None:
+    """Replace the workers and the sink of the daemon that runs FILE, losing and repeating nothing.
+
+    Services whose [[process]] has changed are restarted.
+
+    Exit status: 0 done, 1 no daemon is running or the new code failed, 2 the file is invalid or needs a restart.
+    """
+    from supervisor._cli.commands import remote
+
+    _with_state(remote.reload, file, state_dir)
+
+
+@commands.command(short_help="Restart one process of a running daemon.")
+@click.argument("file")
+@click.argument("name")
+@state_dir_option
+def restart(file: str, state_dir: str | None, name: str) -> None:
+    """Stop the [[process]] NAME of the daemon that runs FILE, start it again, and wait until it is ready.
+
+    Exit status: 0 done, 1 no daemon is running or the process failed, 2 bad usage or no such name.
+    """
+    from supervisor._cli.commands import remote
+
+    _with_state(partial(remote.restart, name=name), file, state_dir)
+
+
+@commands.command(short_help="Show the last failure.")
+@click.argument("file")
+@state_dir_option
+def report(file: str, state_dir: str | None) -> None:
+    """Show the last run of FILE that failed or was lost."""
+    from supervisor._cli.commands import past
+
+    _with_state(past.report, file, state_dir)
+
+
+@commands.command(short_help="List the runs.")
+@click.argument("file")
+@click.option("--csv", "as_csv", is_flag=True, help="As CSV that is safe to open in a spreadsheet.")
+@state_dir_option
+def history(file: str, state_dir: str | None, as_csv: bool) -> None:
+    """List the runs of FILE, with their outcomes, counts and errors."""
+    from supervisor._cli.commands import past
+
+    _with_state(partial(past.history, as_csv=as_csv), file, state_dir)
+
+
+@commands.command(short_help="Run the failed item again, in this process.")
+@click.argument("file")
+@click.option("--pdb", "debug", is_flag=True, help="Enter the debugger where it fails.")
+@click.option("--id", "number", type=_id, metavar="ID", help="That skipped item, as `supervisor skipped` lists it.")
+@state_dir_option
+def replay(file: str, state_dir: str | None, debug: bool, number: int | None) -> None:
+    """Call a stage of FILE with the item that it failed on, or else with the last that was skipped.
+
+    Exit status: 0 it did not fail, 1 it did or there is no such item, 2 bad usage or configuration.
+    """
+    from supervisor._cli.commands import replay
+
+    _with_state(partial(replay.replay, file, debug=debug, number=number), file, state_dir)
+
+
+@commands.command(short_help="List, redo or forget the skipped items.")
+@click.argument("file")
+@click.argument("ids", nargs=-1, type=_id, metavar="[ID]...")
+@click.option("--json", "as_json", is_flag=True, help="List them as one line of JSON.")
+@click.option("--redo", is_flag=True, help="Send these, or all, through the stage that skipped them.")
+@click.option("--forget", is_flag=True, help="Remove these from the list for good.")
+@state_dir_option
+def skipped(file: str, state_dir: str | None, ids: tuple[int, ...], as_json: bool, redo: bool, forget: bool) -> None:
+    """List the items of FILE that are still skipped, or act on them, whether or not its daemon is running.
+
+    Exit status: 0 done, 1 it could not be done, 2 bad usage or no such id.
+    """
+    if as_json + redo + forget > 1:
+        raise click.UsageError("give only one of --json, --redo and --forget")
+    if not redo and forget != bool(ids):
+        raise click.UsageError("--forget needs ids" if forget else "ids go with --redo or --forget")
+    from supervisor._cli.commands import skipped
+
+    if redo:
+        alone = partial(run_file, file, state_dir=state_dir, only_skipped=True, only_ids=ids)
+        _with_state(partial(skipped.redo, ids=ids, without_daemon=alone), file, state_dir)
+    else:
+        _with_state(
+            partial(skipped.forget, ids=ids) if forget else partial(skipped.show, as_json=as_json), file, state_dir
+        )
 
 
 @commands.command(short_help="Print the JSON Schema of the TOML file.")

@@ -24,7 +24,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     marker = pyfuncitem.get_closest_marker("ranks")
     if marker is None:
         return None
-    from supervisor._testing.parent import run_in_ranks
+    from supervisor._testing.in_pytest import run_in_ranks
 
     run_in_ranks(pyfuncitem, marker)
     return True

@@ -3,10 +3,13 @@
 import faulthandler
 import io
 import logging
+import marshal
 import os
+import pickle
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
@@ -15,10 +18,10 @@ from typing import Any, NoReturn
 from setproctitle import setproctitle
 
 from supervisor._child import context, forks, signals, stacks
-from supervisor._child.boot import bytecode, environment, preloading, reexec
+from supervisor._child.boot import bytecode, preloading
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
-from supervisor._child.imports import import_own
+from supervisor._child.imports import boot_code, import_own
 from supervisor._child.leaving import exit_quickly
 from supervisor._child.log_records import print_log_records
 from supervisor._child.seeding import seed_libraries
@@ -37,6 +40,9 @@ _ROLES: dict[str, Callable[[Process, Any], None]] = {
     "worker": worker.run,
 }
 _STANDARD_FDS = {"stdin": 0, "stdout": 1, "stderr": 2}
+_BOOT_AGAIN = boot_code("from supervisor._child.boot import bootstrap; bootstrap.main_after_exec()")
+
+_adopted: bytes | None = None
 
 
 def prepare() -> None:
@@ -52,13 +58,13 @@ def anticipate(spec: dict[str, Any]) -> None:
     """Do in the keeper what this child has in common with the next."""
     if spec["role"] == "worker":
         with suppress(ValueError, OSError):  # the child will meet it again, and report it
-            environment.adopt(spec["env"])
+            _adopt_environment(spec["env"])
 
 
 def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     """Entered with signals blocked. Returns only after success, for the interpreter to exit as usual."""
     forks.is_fork = False  # a preloader's worker is our own
-    if os.getsid(0) != os.getpid():  # it is so already after `reexec.restart`
+    if os.getsid(0) != os.getpid():  # it is so already after `_exec_python`
         os.setsid()
     linux.die_with_parent(signal.SIGKILL)
     if os.getppid() != keeper_pid:
@@ -69,13 +75,13 @@ def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     control = Control(control_socket)
     try:
         if not spec["is_preloaded"]:  # else it stays as the imports have left it
-            environment.adopt(spec["env"])
+            _adopt_environment(spec["env"])
             os.chdir(spec["cwd"])
         _heed(spec["stop_signal"])
         if spec["role"] == "command":
             _execute(spec["command"])
         if spec["afresh"]:
-            reexec.restart(spec, fds)
+            _exec_python(spec, fds)
         process = _become_python_child(spec, control, fds)
         try:
             stopper.arm()
@@ -87,6 +93,41 @@ def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
         exit_quickly(control.report_end(error))
     if control.has_failed:
         exit_quickly(1)
+
+
+def _exec_python(spec: dict[str, Any], fds: dict[str, int]) -> NoReturn:
+    """For a child whose `env` holds settings that are read only as a process starts.
+
+    The pid, the session, the blocked signals and the parent-death signal all outlast this.
+    """
+    with open(linux.memfd_create("supervisor request"), "w+b") as note:
+        pickle.dump(({**spec, "afresh": False}, fds), note)
+        note.seek(0)
+        for fd in (note.fileno(), *fds.values()):
+            os.set_inheritable(fd, True)
+        interpreter = sys.orig_argv[: sys.orig_argv.index("-c") + 1]
+        os.execv(sys.executable, [*interpreter, _BOOT_AGAIN, str(note.fileno()), str(os.getppid()), *sys.argv[3:]])
+
+
+def main_after_exec() -> None:
+    prepare()
+    with open(int(sys.argv[1]), "rb") as note:
+        spec, fds = pickle.load(note)
+    main(spec, fds, int(sys.argv[2]))
+
+
+def _adopt_environment(packed: bytes) -> None:
+    """This costs nothing in a child whose keeper has done it already."""
+    global _adopted
+    if packed == _adopted:
+        return
+    _adopted = None
+    wanted: dict[str, str] = marshal.loads(packed)
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - os.environ.items())
+    time.tzset()
+    _adopted = packed
 
 
 def _receive_settings(control: socket.socket) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from supervisor._core.failure.wording import gist
 from supervisor._core.lifecycle import State
-from supervisor._core.window import Window
+from supervisor._core.tuning.samples import Window
 from supervisor._runtime.group.group import Member
 from supervisor._runtime.tasks.entry import Entry
 from supervisor._runtime.tasks.task import Task

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from supervisor._core.dataflow.lanes import Watch
 from supervisor._core.dataflow.ledger import Ledger
-from supervisor._core.window import Window
+from supervisor._core.tuning.samples import Window
 
 _BUSY = 0.5
 _IDLE = 0.01
