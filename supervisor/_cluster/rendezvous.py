@@ -1,4 +1,4 @@
-"""Waiting for the job's other nodes. `_core.meeting` has the rules."""
+"""Waiting for the job's other nodes. `meeting` has the rules."""
 
 import asyncio
 import ipaddress

@@ -1,1 +1,4 @@
-"""Rendering."""
+"""What a run prints for people.
+
+All of it goes through the `console`: log lines, with the live `progress` below them, and at the end the `summary`.
+"""
