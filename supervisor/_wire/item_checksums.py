@@ -7,6 +7,7 @@ writes them into shared memory, a word for each item of its run. They are stored
 import mmap
 import os
 import pickle
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -51,6 +52,11 @@ def _checksum_of_object(item: object) -> int:
     return 0  # it cannot be sent either, and that error says more
 
 
+def _checksum_of_storage(storage: Any) -> int:
+    torch = sys.modules["torch"]
+    return _checksum_of_object(torch.empty(0, dtype=torch.uint8).set_(storage.cpu())) if storage.nbytes() else 0
+
+
 class _Pickler(pickle.Pickler):
     def __init__(self) -> None:
         super().__init__(SimpleNamespace(write=self._add), 5)
@@ -61,6 +67,8 @@ class _Pickler(pickle.Pickler):
         return self._checksum
 
     def persistent_id(self, obj: Any) -> Any:
+        if type(obj).__module__ == "torch.storage":  # whose pickle has its address in it
+            return _checksum_of_storage(getattr(obj, "_untyped_storage", obj))  # as `untyped()` warns
         return obj.__qualname__ if isinstance(obj, definitions.KINDS) else None
 
     def reducer_override(self, obj: Any) -> Any:
@@ -76,8 +84,9 @@ class _SortingPickler(_Pickler):
         self.fast = True  # or it would matter which equal strings are one object
 
     def persistent_id(self, obj: Any) -> Any:
-        if type(obj) in (set, frozenset, dict):
-            return sorted(_SortingPickler().checksum_of(each) for each in (obj.items() if type(obj) is dict else obj))
+        if isinstance(obj, set | frozenset | dict):
+            members = obj.items() if isinstance(obj, dict) else obj
+            return sorted(_SortingPickler().checksum_of(each) for each in members)
         return super().persistent_id(obj)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -63,15 +64,28 @@ loop = []; loop.append(loop)
 words = set("abcdefgh")
 items = [words, dict.fromkeys(words), {1: words}, Plain(dict.fromkeys(words)), pathlib.Path("a"), pathlib.Path("b"),
          numpy.ones(50_000), numpy.zeros(50_000), Plain(1), Plain(2), loop, [loop, 1], 2**80, "\\udc80", lambda: 1,
-         collections.OrderedDict(a=words), {*words, 1, ("a", None)}]
+         collections.OrderedDict(a=words), {*words, 1, ("a", None)},
+         Plain(collections.defaultdict(int, dict.fromkeys(words, 1)))]
 print(*(checksum_function()(each, 0) for each in items))
 """
     first, second = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}).split()
         for seed in "12"
     )
-    assert (first, len(set(first))) == (second, 17)
+    assert (first, len(set(first))) == (second, 18)
     assert checksum_function()(Row({"a"}), 0) != checksum_function()(Row({"b"}), 0)
+
+
+@pytest.mark.skipif(find_spec("torch") is None, reason="needs torch")
+def test_a_tensors_checksum_is_of_its_values_and_not_of_its_address():
+    script = """
+import torch
+from supervisor._wire.item_checksums import checksum_function
+items = [[torch.zeros(0), torch.ones(2, requires_grad=True), torch.zeros(2, requires_grad=True)] for _ in "12"]
+first, second = ([checksum_function()(each, 0) for each in some] for some in items)
+assert (first, len(set(first))) == (second, 3)
+"""
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], check=True)
 
 
 TAGGED = 'call = "jobs:tagged", kwargs = { tag = "old" }'
