@@ -1,6 +1,7 @@
 """One run of a file's pipeline, from its first process to its report."""
 
 import asyncio
+import pickle
 import socket
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from supervisor._child.formats.reading import Bookmark
+from supervisor._child.formats.resuming import names_a_queue
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.backlog import Supply
@@ -26,11 +28,13 @@ from supervisor._daemon.resume.checkpointer import Checkpointer
 from supervisor._daemon.resume.destination import Destination
 from supervisor._daemon.resume.start_point import Start
 from supervisor._daemon.run_context import RunContext
+from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.layout import Layout
 from supervisor._runtime.pipeline.limit import LimitFinder
+from supervisor._runtime.tasks.task import Errand
 from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
 from supervisor._state.report_file import save_report
@@ -161,8 +165,7 @@ class PipelineRun(ProcessRun):
             await self._unless_stopped(self._registered)
             await self._unless_stopped(context.store.ask(lambda store: store.finish_moves()))
         if config.resume and context.flags.fresh:
-            job = await self._unless_stopped(context.store.ask(lambda store: store.job()))
-            start = Start(is_daemon=config.source.watch or bool(job and job.acknowledges))
+            start = Start(is_daemon=config.source.watch or await self._source_acknowledges())
         elif config.resume:
             await self._keep_to_plain_text()
             find = partial(start_point.find_start, config=self.config, claim=self._destination.claim)
@@ -171,6 +174,21 @@ class PipelineRun(ProcessRun):
             )
         await self._destination.choose(start or Start(), is_fresh=context.flags.fresh)
         return start or Start()
+
+    async def _source_acknowledges(self) -> bool:
+        """If the state does not know and an earlier output depends on it, a child looks at the source's class."""
+        assert self.config.source is not None
+        job = await self._unless_stopped(self._context.store.ask(lambda store: store.job()))
+        if job is not None and job.acknowledges:
+            return True
+        if self.config.source.call is None or not await self._destination.must_keep_output(is_fresh=True):
+            return False
+        if self._group.is_stopping:
+            return False
+        settings = pickle.dumps((names_a_queue, [self.config.source.call]))
+        errand = Errand(self._group, Spec(name="checking process", role="function", settings=settings, errand=True))
+        await errand.ended.wait()
+        return bool(errand.returned and pickle.loads(errand.returned))
 
     async def _keep_to_plain_text(self) -> None:
         asked = self.config

@@ -42,6 +42,10 @@ def call_once(named: Named, kwargs: Mapping[str, Any]) -> Any:
     return _await_and_check(named, source) if is_pending(source) else named.check_source(source)
 
 
+def names_a_queue(named: Named) -> bool:
+    return has_ack(named.load())
+
+
 def _call(named: Named, kwargs: Mapping[str, Any], position: int) -> tuple[Any, bool]:
     import inspect
 

@@ -35,11 +35,15 @@ class Destination:
             self.claim = await self._do(lambda: Claim(output, config.file, self._state, resumes=config.resume))
 
     async def choose(self, start: Start, *, is_fresh: bool) -> None:
-        claim, self.is_replacing = self.claim, start.is_replacing
+        self.is_replacing = start.is_replacing
         self._starts_over = start.checkpoint is None or start.checkpoint.written.is_empty
-        if claim is not None and self._starts_over:
-            must_keep = await self._do(lambda: claim.must_keep_output(is_fresh=is_fresh))
+        if self._starts_over:
+            must_keep = await self.must_keep_output(is_fresh=is_fresh)
             self.is_replacing, self._sets_aside = must_keep and not start.is_daemon, must_keep and start.is_daemon
+
+    async def must_keep_output(self, *, is_fresh: bool) -> bool:
+        claim = self.claim
+        return claim is not None and await self._do(lambda: claim.must_keep_output(is_fresh=is_fresh))
 
     async def prepare(self) -> None:
         if (claim := self.claim) is None:

@@ -81,6 +81,14 @@ def test_a_daemon_sets_an_earlier_output_aside(daemon):
     assert daemon.lines_of(".out.jsonl.earlier/out.jsonl") == ["old"]
 
 
+def test_so_does_one_that_acknowledges_and_has_no_state_yet(daemon):
+    daemon.out.write_text('"old"\n')
+    daemon.resumable("Acknowledging")
+    daemon.start("--fresh")
+    daemon.wait_for_status(committed=1)
+    assert (daemon.lines_of(), daemon.lines_of(".out.jsonl.earlier/out.jsonl")) == (["message"], ["old"])
+
+
 def test_a_link_stays_a_link(daemon):
     (daemon.root / "real").write_text('"old"\n')
     daemon.out.symlink_to(daemon.root / "real")
