@@ -45,6 +45,9 @@ _SHAPES = {  # by a part that each must have; every group is a secret
         rf"hooks\.slack\.com/(?:services|workflows|triggers)/{_PATH}|/api/(?:v\d+/)?webhooks/\d++/{_PATH}"
         rf"|/webhookb2/{_PATH}|/hooks/([a-z0-9]{{20}}[\w/]*+)"
     ),
+    "</": lazy_pattern(r"<[\w:-]{0,40}(?:password|secret|token|api[_-]?key)(?: [^<>]{0,200}+)?>([^<]++)</"),
+    "jdbc:oracle:": lazy_pattern(r"jdbc:oracle:\w{1,8}+:\w{1,128}+/([^\s@]{1,256}+)@"),
+    "@tcp(": lazy_pattern(r"(?<=\w):([^\s:]{1,256})@tcp\("),  # MySQL's, in Go
     "/bot": lazy_pattern(r"/bot\d++:([\w-]{20,}+)"),
     "bearer ": lazy_pattern(r"\bbearer (?![a-z]{0,19}+(?![\w~+/=-]|\.\w))([\w.~+/=-]{6,}+)"),
     "-u": lazy_pattern(r"""(?<![\w-])(?:-u|--user)(?:[ =]|["'], )["']?[\w.@-]{1,64}+:(?!//)([^\s"']++)"""),
