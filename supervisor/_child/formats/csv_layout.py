@@ -115,7 +115,7 @@ class _Trial:
             return True
         are_captions = all(_width(row) == 1 or row[0].rstrip().endswith(":") for row in above)
         if number - 1 not in self._rows:  # set apart by an empty row
-            return are_captions or len(above) == 1
+            return are_captions or (len(above) == 1 and bool(body) and not _NUMBER.match(header[0]))
         if not are_captions or not body or self._dialect.columns:
             return False
         if len(above[0]) > 1:  # a spreadsheet pads it to the table's width

@@ -67,7 +67,10 @@ class InputFile:
     def is_being_written(self, stream: io.IOBase) -> bool:
         if self._outline is None:
             return False
-        return has_writer(stream.fileno()) or os.fstat(stream.fileno()).st_size > self._outline.size
+        descriptor = stream.fileno()
+        # Standard input may be open for writing itself, as a temporary file is.
+        may_ask = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+        return (may_ask and has_writer(descriptor)) or os.fstat(descriptor).st_size > self._outline.size
 
     def _opened(self) -> io.FileIO:
         return io.FileIO(self._target, closefd=self.path != STANDARD_STREAM)

@@ -2,7 +2,7 @@
 
 import io
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -47,11 +47,14 @@ def jsonl(path: str, reading: Reading | None = None) -> InLists:
         long_lines = (line for line in lines if len(line) > 2 * MAX_JSON_DEPTH)
         return not any(line.count("[") + line.count("{") > MAX_JSON_DEPTH for line in long_lines)
 
+    def is_whole(line: str) -> bool:
+        return not line[-1].isdigit() and is_sound([line])
+
     def checked(block: Block, place: int) -> str:
         return line if is_sound([line := block.lines[place]]) else _checked_json(block, place)
 
     def lists(reading: Reading) -> Iterator[list[str]]:
-        for block in reading.follow(path, lines_in):
+        for block in reading.follow(path, partial(lines_in, is_whole=is_whole)):
             if is_sound(block.lines):
                 yield reading.all_of(block, block.lines)
             else:
@@ -85,7 +88,13 @@ def _checked_json(block: Block, place: int) -> str:
     raise block.bad(block.first + place, problem) from None
 
 
-def lines_in(file: InputFile, encoding: str | None = None, *, keeps_ends: bool = False) -> Iterator[Block]:
+def lines_in(
+    file: InputFile,
+    encoding: str | None = None,
+    *,
+    keeps_ends: bool = False,
+    is_whole: Callable[[str], bool] = lambda _: False,
+) -> Iterator[Block]:
     """The lines that each read completes, with the number of the first. No line waits for a later one."""
     path, number, length = file.path, 1, 0
     unfinished: list[str] | None = []  # None in the rest of a line that is too long
@@ -104,7 +113,7 @@ def lines_in(file: InputFile, encoding: str | None = None, *, keeps_ends: bool =
                     number += len(block)
                 if unfinished is not None:
                     unfinished.append(rest)
-            if unfinished and any(unfinished) and file.is_being_written(stream):
+            if (last := "".join(unfinished or ())) and not is_whole(last) and file.is_being_written(stream):
                 warn(f"{place_of(path, 'line', number)} is left out: it has no end yet, and is still being written")
                 unfinished = []
     except Unreadable as error:

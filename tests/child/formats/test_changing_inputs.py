@@ -3,6 +3,9 @@ import io
 import os
 import random
 import shutil
+import subprocess
+import sys
+import tempfile
 from itertools import islice
 
 import pytest
@@ -145,6 +148,21 @@ def test_half_a_line_is_left_out_while_its_writer_has_the_file_open(tmp_path, ca
         assert list(values_in(path)) == ["one"]
     assert "in, line 2 is left out" in caplog.text
     assert list(values_in(path)) == ["one", "tw"]
+
+
+@pytest.mark.parametrize(("last", "values"), [(b'{"v": 2}', [1, 2]), (b'{"v": 2', [1]), (b"2", [1])])
+def test_a_json_value_that_cannot_go_on_needs_no_line_end(tmp_path, last, values):
+    with (path := tmp_path / "in").open("wb", buffering=0) as file:
+        file.write(b"1\n" + last)
+        assert list(values_in(path, "jsonl")) == values
+
+
+def test_a_temporary_file_as_standard_input_is_read_to_its_end():
+    code = "from supervisor._child.formats.sources import lines; print(*lines('-'))"
+    with tempfile.TemporaryFile() as file:
+        file.write(b"one\ntwo")
+        file.seek(0)
+        assert subprocess.check_output([sys.executable, "-c", code], stdin=file) == b"one two\n"
 
 
 def test_half_a_line_is_left_out_if_the_file_has_grown(tmp_path, caplog):

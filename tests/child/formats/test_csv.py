@@ -89,6 +89,8 @@ def test_the_first_row(read, data, row):
         "comment\nfine\nok, thanks\n5 stars, great\n",
         "full name\nAnn\nx;y\nv;w\n",
         "price\n\n1,5\n2,5\n",
+        "id,note\r\r\n1,well, yes\r\r\n2,no, sir\r\r\n",
+        "name,note\n\nAnn,well, yes\n",
         "id,\nA,5\nB,7\n",
         "a,b\nx,y,z\n1,2,3\n",
         "a,b,\nx,y,note\n1,2,\n",
