@@ -1,13 +1,14 @@
 import datetime
 from decimal import Decimal
+from unittest.mock import Mock
 
 import numpy
 import pytest
 
 from supervisor._child.formats.parquet import parquet_reader, parquet_sink
 from supervisor._child.formats.reading import BadInput, Reading
-from supervisor._child.formats.sinks.writing import Sink
-from supervisor._core.dataflow.writes import Written
+from supervisor._child.formats.sinks.writing import ShardedSink, Sink
+from supervisor._core.dataflow.writes import End, Misfit, Written
 
 pyarrow = pytest.importorskip("pyarrow", reason="needs pyarrow")
 
@@ -73,6 +74,50 @@ def test_later_rows_that_fit_the_first(through, values):
 )
 def test_a_later_row_widens_the_schema(through, values):
     assert through(*values) == list(values)
+
+
+def two_shards(folder, *rows):
+    """The sink, with a whole shard for the first row and an open one for the second."""
+    sink = ShardedSink(f"{folder}/{{n}}", Written(), None, parquet_writer.RowGroups, is_committed=False)
+    first, second = map(parquet_sink.load_encoder(), rows)
+    for each in (first, End.SHARD, second):
+        sink([each])
+    return sink
+
+
+def test_a_shard_that_is_widened_keeps_its_permissions(tmp_path):
+    sink = two_shards(tmp_path, {"a": 1}, {"b": 1})
+    (first := tmp_path / "00000").chmod(0o600)
+    sink([End.SHARD])
+    assert (pyarrow.parquet.read_schema(first).names, first.stat().st_mode & 0o777) == (["a", "b"], 0o600)
+
+
+def test_a_shard_that_is_taken_away_while_it_is_widened_does_not_come_again(tmp_path, monkeypatch):
+    def groups_in(shard, read=parquet_writer.groups_in):
+        (tmp_path / "00000").unlink()
+        return read(shard)
+
+    sink = two_shards(tmp_path, {"a": 1}, {"b": 1})
+    monkeypatch.setattr(parquet_writer, "groups_in", groups_in)
+    sink([End.SHARD])
+    assert [path.name for path in tmp_path.iterdir()] == ["00001"]
+
+
+@pytest.mark.parametrize(("misfit", "readings"), [({"a": 0.5}, 1), ({"a": 0.5, "b": "x"}, 0)])
+def test_misfits_do_not_each_read_the_earlier_shards(tmp_path, monkeypatch, misfit, readings):
+    sink, encode = two_shards(tmp_path, {"a": 2**53 + 1, "b": 1}, {"a": 1}), parquet_sink.load_encoder()
+    monkeypatch.setattr(parquet_writer, "groups_in", groups_in := Mock(wraps=parquet_writer.groups_in))
+    for place in (5, 0, 40, 2):
+        with pytest.raises(Misfit) as caught:
+            sink([encode(misfit if at == place else {"a": at}) for at in range(50)])
+        assert caught.value.place == place
+    sink([End.SHARD])
+    assert groups_in.call_count == readings
+
+
+def test_a_misfits_secret_is_not_quoted(through):
+    with pytest.raises(Misfit, match=r"\*\*\* too large"):
+        through({"api_key": 9876543219876}, schema=pyarrow.struct({"api_key": pyarrow.int32()}))
 
 
 def test_a_later_member_or_array_widens_it_too(through):

@@ -1,5 +1,6 @@
 """Rows into Arrow tables, under a schema that is named or else widens as far as the rows need."""
 
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,8 @@ import pyarrow
 from supervisor._child.formats.parquet.parquet_fit import MISFITS, check_fit
 from supervisor._child.formats.parquet.parquet_types import NULL, cast, joined, may_change_values, type_of
 from supervisor._core.dataflow.writes import Misfit
+from supervisor._core.failure.hiding import hide
+from supervisor._core.failure.secret_values import secrets_in
 from supervisor._wire import items
 
 Row = dict[str, Any]
@@ -22,6 +25,9 @@ class Columns:
         self._is_named = named is not None
         self._like = {field.name: field for field in like or ()}
         self._written = written
+        self._first_try: int | None = None  # rows; all, until one has not fitted
+        self._castable: set[tuple[str, Any]] = set()  # until more is written
+        self._refusals: dict[tuple[str, Any], str] = {}
 
     @property
     def schema_to_write(self) -> Any:
@@ -31,42 +37,46 @@ class Columns:
         )
         return self.schema if self._is_named else pyarrow.schema(fields if len(self.schema) else self._like.values())
 
-    def table_of(self, rows: list[Row]) -> Any:
+    def table_of(self, pickles: list[bytes]) -> Any:
         """Its schema is the one to go on with. Raises a Misfit for the first row that there is none for."""
-        checked: dict[tuple[str, Any], Exception | None] = {}
-        try:
-            return self._table_of(rows, checked)
-        except MISFITS as error:
-            problem = error
-        fitting, failing = 0, len(rows)
-        while failing - fitting > 1:  # doubling and then halving, so that an early row is found quickly
-            count = min(2 * fitting + 1, (fitting + failing) // 2)
+        self._castable.clear()
+        rows: list[Row] = []
+        fitting, failing, count = 0, None, min(self._first_try or len(pickles), len(pickles))
+        while count > fitting:  # doubling and then halving, so that an early row is found quickly
+            rows += map(pickle.loads, pickles[len(rows) : count])
             try:
-                self._table_of(rows[:count], checked)
-                fitting = count
+                table, fitting = self._table_of(rows[:count]), count
             except MISFITS as error:
                 failing, problem = count, error
+            count = min(2 * fitting + 1, len(pickles) if failing is None else (fitting + failing) // 2)
+        if failing is None:
+            self._first_try = self._first_try and max(self._first_try, len(pickles))
+            return table
+        self._first_try = failing  # the later rows come again, and may have the next misfit as soon
         advice = "convert it, or change the schema" if self._is_named else "convert it, or name a schema"
-        raise Misfit(f"the row does not fit: {problem}; {advice}", fitting, items.describe(rows[fitting]))
+        reason = hide(str(problem), secrets_in(rows[fitting]))  # pyarrow may quote a value
+        raise Misfit(f"the row does not fit: {reason}; {advice}", fitting, items.describe(rows[fitting]))
 
-    def _table_of(self, rows: list[Row], checked: dict[tuple[str, Any], Exception | None]) -> Any:
+    def _table_of(self, rows: list[Row]) -> Any:
         known = {field.name: field for field in self.schema}
         new = [name for name in dict.fromkeys(name for row in rows for name in row) if name not in known]
         if new and self._is_named:
             raise ValueError(f"the schema has no column {new[0]!r}")
-        fields, arrays = [], []
+        fields, arrays, doubtful = [], [], []
         for name in (*known, *new):
             try:
-                field, array = self._column_of([row.get(name) for row in rows], name, known.get(name), checked)
+                field, array = self._column_of([row.get(name) for row in rows], name, known.get(name))
+                if name in known and field is not known[name] and may_change_values(known[name].type, field.type):
+                    doubtful.append(field)
             except MISFITS as error:
                 raise ValueError(f"column {name!r}: {error}") from None
             fields.append(field)
             arrays.append(array)
+        for field in doubtful:
+            self._check_earlier_values(field.name, field.type)
         return pyarrow.table(arrays, schema=pyarrow.schema(fields, self.schema.metadata))
 
-    def _column_of(
-        self, values: list[Any], name: str, known: Any, checked: dict[tuple[str, Any], Exception | None]
-    ) -> tuple[Any, Any]:
+    def _column_of(self, values: list[Any], name: str, known: Any) -> tuple[Any, Any]:
         if self._is_named:
             return known, _array_of(values, known, rounds=True)
         if known is not None:
@@ -79,21 +89,19 @@ class Columns:
         old = NULL if known is None else known.type
         # pyarrow joins signed and unsigned numbers as signed ones, which the largest do not fit.
         field = pyarrow.field(name, found if found == pyarrow.uint64() else joined(old, found), nullable)
-        array = _array_of(values, field)
-        if may_change_values(old, field.type):
-            if (name, field.type) not in checked:
-                checked[name, field.type] = self._refusal_to_cast(field)
-            if refusal := checked[name, field.type]:
-                raise refusal
-        return field, array
+        return field, _array_of(values, field)
 
-    def _refusal_to_cast(self, field: Any) -> Exception | None:
-        try:
-            for column in self._written(field.name):
-                cast(column, field.type)
-        except MISFITS as error:
-            return ValueError(f"it is {field.type}, which an earlier value does not fit ({error})")
-        return None
+    def _check_earlier_values(self, name: str, kind: Any) -> None:
+        """It may take reading the whole output, so it comes last, and the answer is kept."""
+        if (key := (name, kind)) not in self._castable and key not in self._refusals:
+            try:
+                for column in self._written(name):
+                    cast(column, kind)
+                self._castable.add(key)
+            except MISFITS as error:
+                self._refusals[key] = f"it is {kind}, which an earlier value does not fit ({error})"
+        if key in self._refusals:
+            raise ValueError(f"column {name!r}: {self._refusals[key]}")
 
 
 def _array_of(values: list[Any], field: Any, *, rounds: bool = False) -> Any:

@@ -56,9 +56,14 @@ def cast(column: Any, kind: Any) -> Any:
 def cast_table(table: Any, schema: Any) -> Any:
     def column(field: Any) -> Any:
         is_there = field.name in table.schema.names and table[field.name].null_count < len(table)
-        return cast(table[field.name], field.type) if is_there else pyarrow.nulls(len(table), field.type)
+        return cast(table[field.name], field.type) if is_there else _nulls(len(table), field.type)
 
     return table if table.schema == schema else pyarrow.table(list(map(column, schema)), schema=schema)
+
+
+def _nulls(count: int, kind: Any) -> Any:
+    """An older pyarrow refuses to write the nulls that `nulls` puts in a member that may have none."""
+    return pyarrow.array([None] * count, kind) if types.is_struct(kind) else pyarrow.nulls(count, kind)
 
 
 def _type_of_alike(values: list[Any], like: Any) -> Any:

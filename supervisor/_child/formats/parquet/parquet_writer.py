@@ -1,6 +1,5 @@
 """The `parquet` sink: row groups, and shards that all have one schema. Only the sink's process imports pyarrow."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -43,11 +42,11 @@ class RowGroups(Format):
         self._shards = shards
 
     def check(self, rows: list[bytes]) -> None:
-        self._columns.table_of(list(map(pickle.loads, rows)))
+        self._columns.table_of(rows)
 
     def write(self, file: File, rows: list[bytes]) -> None:
         """A group ends at the same row however the rows arrive, so that every run gives the same bytes."""
-        table, start = self._columns.table_of(list(map(pickle.loads, rows))), 0
+        table, start = self._columns.table_of(rows), 0
         self._columns.schema = table.schema
         for end, row in enumerate(rows, 1):
             self._rows, self._size = self._rows + 1, self._size + len(row)
@@ -89,7 +88,7 @@ class RowGroups(Format):
 
     def _widen(self, number: int, shard: BinaryIO, schema: Any) -> None:
         assert isinstance(self._shards, WholeShards)
-        with self._shards.replacing(number) as file:
+        with self._shards.replacing(number, shard) as file:
             write_groups(file, groups_in(shard), schema, {FIRST_SEAL: "{} {};".format(*seal_of(shard))})
 
     def _written(self, name: str) -> Iterator[Any]:

@@ -58,13 +58,14 @@ class Table(Format):
         self._write(file, table if file.size else [columns, *table])
 
     def _records_in(self, rows: list[bytes]) -> list[dict[str, str]]:
-        records: list[dict[str, str]] = list(map(marshal.loads, rows))
-        known = set(self._columns or records[0])
-        for place, record in enumerate(records):
+        records: list[dict[str, str]] = []
+        known = set(self._columns or marshal.loads(rows[0]))
+        for record in map(marshal.loads, rows):
             if not record.keys() <= known:
                 name = next(name for name in record if name not in known)
                 problem = f"the row has {name!r}, which the header has not; list them all in columns"
-                raise Misfit(problem, place, items.describe(record))
+                raise Misfit(problem, len(records), items.describe(record))
+            records.append(record)
         return records
 
     def end(self, file: File) -> None:

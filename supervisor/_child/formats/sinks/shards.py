@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -78,12 +79,17 @@ class WholeShards:
                 yield number, file
 
     @contextmanager
-    def replacing(self, number: int) -> Iterator[File]:
+    def replacing(self, number: int, old: BinaryIO) -> Iterator[File]:
         """With the same rows. The supervisor may be giving it its name at any moment."""
         draft = self._names.draft(number)
         file = File(self._names.spare, 0, None)
+        with suppress(OSError):  # not every file system has permissions
+            os.chmod(file.name, stat.S_IMODE(os.fstat(old.fileno()).st_mode))
         yield file
         file.close(syncs=True)
+        if not (os.path.exists(draft) or os.path.exists(self._names.final(number))):  # it has been taken away meanwhile
+            os.unlink(file.name)
+            return
         self._sizes[number] = file.size
         os.rename(self._names.spare, draft)
         if os.path.exists(self._names.final(number)):
