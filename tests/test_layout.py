@@ -31,7 +31,7 @@ def test_no_folder_is_a_heap():
 def test_ray_is_named_only_in_its_folders_and_where_it_is_chosen():
     naming = {each.stem for each in FILES if re.search(r"(?<![a-z])ray(?![a-z])", each.read_text(), re.IGNORECASE)}
     own = {each.stem for each in FILES if each.parent.name == "on_ray"}
-    assert naming - own == {"options", "report", "keys", "values", "layout"}
+    assert naming - own == {"options", "report", "layout"}
 
 
 def test_the_design_page_lists_every_top_folder():
@@ -41,7 +41,7 @@ def test_the_design_page_lists_every_top_folder():
 
 def test_the_ways_lead_through_files_that_exist():
     named = re.findall(r"`(\w+)`", "".join(map(section, ["The way of an item", "The way of an exception"])))
-    assert set(named) - {each.stem for each in FILES} - {"work", "verdict", "request_queue"} == set()
+    assert set(named) - {each.stem for each in FILES} == set()
 
 
 def test_the_table_of_states_is_that_of_the_code():

@@ -10,10 +10,10 @@ from supervisor._child.tasks.function import call_with_rank
 from supervisor._core.checks import check_seconds, check_timeout
 from supervisor._core.failure.wording import describe_ranks
 from supervisor._core.placement import Placement
+from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.findings import raise_as_it_was
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.spec import Spec
-from supervisor._runtime.loop.loop_thread import LoopThread
 from supervisor._runtime.tasks.rank import specs_of_ranks
 from supervisor._runtime.tasks.task_set import TaskSet, environment
 from supervisor._wire.shipping import ship
@@ -84,8 +84,8 @@ class Launch(Generic[T]):
             name="worker process", role="function", settings=settings, env=environment(env or {}), timeout=timeout
         )
 
-    async def run(self) -> list[T]:
-        self.group = group = Group(grace=self._grace)
+    async def run(self, new_group: Callable[..., Group] = Group) -> list[T]:
+        self.group = group = new_group(grace=self._grace)
         async with TaskSet(group) as task_set:
             entry = task_set.start(self._spec.name, lambda _: specs_of_ranks(group, self._spec, self._placement))
         if (error := group.findings.error()) is not None:
@@ -94,13 +94,8 @@ class Launch(Generic[T]):
         return [await result_of(rank) for rank in entry.tasks]
 
     def run_blocking(self) -> list[T]:
-        loop_thread = LoopThread()
+        background = Background()
         try:
-            return loop_thread.run(self.run)
+            return background.run(partial(self.run, background.new_group))
         finally:
-            loop_thread.close_after(partial(self._end, Group.stop), partial(self._end, Group.kill))
-
-    async def _end(self, how: Callable[[Group], None]) -> None:
-        if self.group is not None:
-            how(self.group)
-            await self.group.wait_closed()
+            background.end()

@@ -1,9 +1,8 @@
 """`Pipeline`: a dispatching process feeding stages of workers."""
 
 import os
-import threading
 import weakref
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 from types import AsyncGeneratorType, GeneratorType
@@ -14,8 +13,8 @@ from supervisor._api.stream import Stream
 from supervisor._core.checks import check_seconds
 from supervisor._core.options import Dispatch, PipelineOptions, Stage, check_dispatch
 from supervisor._core.report import Report
+from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.group import Group
-from supervisor._runtime.loop.loop_thread import LoopThread
 from supervisor._runtime.pipeline.layout import Ends, lay_out
 from supervisor._runtime.pipeline.stats import StageStats
 from supervisor._wire.shipping import ship
@@ -64,7 +63,7 @@ class Pipeline:
         self._grace = grace
         self._trace = None if trace is None else Path(trace).absolute()
         self._consumer: Consumer | None = None
-        self._loop_thread: LoopThread | None = None
+        self._background: Background | None = None
         self._if_never_closed: weakref.finalize[Any, Any] | None = None
         self._is_open = False
 
@@ -81,10 +80,10 @@ class Pipeline:
         """One pass over a picklable iterable, or over what a function returns. It runs in the dispatching process."""
         if self._consumer is None or not self._is_open:
             raise RuntimeError("stream() works only inside `with pipeline:` or `async with pipeline:`")
-        return Stream(self, self._consumer, self._loop_thread, _ship_source(source))
+        return Stream(self, self._consumer, self._background, _ship_source(source))
 
     async def __aenter__(self) -> Self:
-        consumer = await self._prepare()()
+        consumer = await self._prepare()(Group)
         self._consumer, self._is_open = consumer, True
         try:
             await consumer.start()
@@ -99,47 +98,46 @@ class Pipeline:
         await self._consumer.close(error)
 
     def __enter__(self) -> Self:
-        open_consumer = self._prepare()
-        loop_thread = LoopThread()
-        opened: list[Consumer] = []
+        open_consumer, background, opened = self._prepare(), Background(), list[Consumer]()
 
         async def start() -> None:
-            opened.append(await open_consumer())
+            opened.append(await open_consumer(background.new_group))
             self._consumer = opened[0]
             await opened[0].start()
 
         try:
-            loop_thread.run(start)
+            background.run(start)
         except BaseException as error:
-            _close_blocking(loop_thread, opened, error)
+            _end(background, opened, error)
             raise
-        self._loop_thread, self._is_open = loop_thread, True
-        self._if_never_closed = weakref.finalize(self, _close_abandoned, loop_thread, opened, os.getpid())
+        self._background, self._is_open = background, True
+        self._if_never_closed = weakref.finalize(self, _end, background, opened, GeneratorExit())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._consumer is None or self._loop_thread is None or self._if_never_closed is None:
+        if self._consumer is None or self._background is None or self._if_never_closed is None:
             raise RuntimeError("this pipeline has not been entered")
         self._if_never_closed.detach()
-        loop_thread, self._loop_thread, self._is_open = self._loop_thread, None, False
-        _close_blocking(loop_thread, [self._consumer], error)
+        background, self._background, self._is_open = self._background, None, False
+        _end(background, [self._consumer], error)
 
-    def _prepare(self) -> Callable[[], Any]:
+    def _prepare(self) -> Callable[[Callable[..., Group]], Awaitable[Consumer]]:
         if self._is_open:
             raise RuntimeError("this pipeline has been entered already")
-        options = self._options
-        make_group = partial(Group, grace=self._grace, seed=options.seed)
-        return partial(Consumer.open, make_group, lay_out(self._stages, options, Ends()), options.drain, self._trace)
+        options, layout = self._options, lay_out(self._stages, self._options, Ends())
+        return lambda new_group: Consumer.open(
+            partial(new_group, grace=self._grace, seed=options.seed), layout, options.drain, self._trace
+        )
 
     def _ask(self, question: Callable[[Consumer], Any]) -> Any:
-        consumer, loop_thread = self._consumer, self._loop_thread
-        if consumer is None or loop_thread is None or loop_thread.is_current_thread:
+        consumer, background = self._consumer, self._background
+        if consumer is None or background is None or background.is_current_thread:
             return consumer and question(consumer)
 
         async def ask() -> Any:
             return question(consumer)
 
-        return loop_thread.run(ask)
+        return background.run(ask)
 
 
 def _ship_source(source: Source) -> bytes:
@@ -157,23 +155,9 @@ def _ship_source(source: Source) -> bytes:
         raise
 
 
-def _close_blocking(loop_thread: LoopThread, consumers: list[Consumer], error: BaseException | None) -> None:
+def _end(background: Background, consumers: list[Consumer], error: BaseException | None) -> None:
     async def close() -> None:
         for consumer in consumers:
             await consumer.close(error)
 
-    async def kill() -> None:
-        for consumer in consumers:
-            consumer.group.kill()
-            await consumer.group.wait_closed()
-
-    loop_thread.close_after(close, kill)
-
-
-def _close_abandoned(loop_thread: LoopThread, consumers: list[Consumer], owner_pid: int) -> None:
-    if os.getpid() != owner_pid:
-        return
-    if loop_thread.is_current_thread:  # the collector ran there, and it cannot wait for itself
-        threading.Thread(target=_close_abandoned, args=(loop_thread, consumers, owner_pid), daemon=True).start()
-    else:
-        _close_blocking(loop_thread, consumers, GeneratorExit())
+    background.end(close)

@@ -1,6 +1,5 @@
 """`Pool`: an executor in which an exception, a crash or a timeout fails one call alone."""
 
-import asyncio
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -9,14 +8,13 @@ from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
 from supervisor._api.serving import Serving
-from supervisor._child.workers.pool_definitions import call_each
-from supervisor._core.checks import check_choice, check_count, check_timeout
+from supervisor._child.workers.pool_calls import Invoker, call_each
+from supervisor._core.checks import check_choice, check_count
 from supervisor._core.limits import MAX_WORKERS
+from supervisor._core.options import Stage
 from supervisor._runtime.loop.machine import usable_cpus
 from supervisor._runtime.requests.futures import results_in_order
 from supervisor._runtime.requests.pool_runner import PoolRunner, PoolStats
-from supervisor._runtime.workers.backend import Backend
-from supervisor._runtime.workers.worker_spec import WorkerSpec
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -69,36 +67,23 @@ class Pool(Serving[PoolRunner], Executor):
             raise TypeError(f"initializer must be a function, not {initializer!r}")
         if isinstance(initargs, str | bytes) or not isinstance(initargs, Iterable):
             raise TypeError(f"initargs must be a tuple of arguments, not {initargs!r}")
-        check_timeout(timeout)
         check_choice("kill_on_cancel", kill_on_cancel, True, False)
-        check_choice("preload", preload, True, False)
-        for name, limit in (
-            ("recycle_after", recycle_after),
-            ("recycle_above", recycle_above),
-            ("max_pending", max_pending),
-        ):
-            if limit is not None:
-                check_count(name, limit)
-        worker_spec = WorkerSpec(
-            names=[f"worker process {index}" for index in range(workers)],
-            stage=None,
-            assignment=b"",  # it needs the arena, so it is made at the start
+        if max_pending is not None:
+            check_count("max_pending", max_pending)
+        stage = Stage(
+            Invoker,
+            workers=workers,
             timeout=timeout,
-            suspension_limit=timeout,
-            survives_deaths=True,
             recycle_after=recycle_after,
             recycle_above=recycle_above,
-            retries_starts=True,
-            backend=Backend(depth=1, preloads=preload),
+            preload=preload,
         )
         setup = None if initializer is None else (initializer, tuple(initargs), dict[str, Any]())
-        super().__init__(partial(PoolRunner, worker_spec, setup, max_pending or math.inf, kills=kill_on_cancel))
+        super().__init__(partial(PoolRunner, stage, workers, setup, max_pending or math.inf, kills=kill_on_cancel))
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `fn(*args, **kwargs)` in a worker, and return its result. A coroutine that it gives is awaited there."""
-        runner = self._runner or self._start_in_the_background()
-        run = runner.run if asyncio.get_running_loop() is runner.loop else runner.run_from_another_loop
-        result: T = await run((fn, args, kwargs))
+        result: T = await (self._runner or self._start_in_the_background()).run((fn, args, kwargs))
         return result
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:

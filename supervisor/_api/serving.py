@@ -7,18 +7,19 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Generic, Literal, Self, TypeVar
+from functools import partial
+from typing import Generic, Literal, Self, TypeVar
 
+from supervisor._runtime.group.background import Background, wait_or_kill
 from supervisor._runtime.group.findings import raise_as_it_was
-from supervisor._runtime.loop.loop_thread import LoopThread
 from supervisor._runtime.requests.runner import SHUT_DOWN, Runner
 
-R = TypeVar("R", bound=Runner[Any])
+R = TypeVar("R", bound=Runner)
 
 # Leaving a block with any other exception waits for the calls, as with every executor.
 _INTERRUPTIONS = (KeyboardInterrupt, asyncio.CancelledError)
 
-_in_the_background: "weakref.WeakSet[Runner[Any]]" = weakref.WeakSet()
+_in_the_background: "weakref.WeakSet[Runner]" = weakref.WeakSet()
 
 
 class Serving(Generic[R]):
@@ -47,7 +48,7 @@ class Serving(Generic[R]):
 
     def __enter__(self) -> Self:
         runner = self._runner or self._start_in_the_background()
-        if runner.loop_thread is None:
+        if runner.background is None:
             raise RuntimeError(f"this {runner.noun} has been entered already, with `async with`")
         try:
             runner.has_started.wait()
@@ -94,43 +95,38 @@ class Serving(Generic[R]):
         with self._lock:
             if self._runner is not None:
                 return self._runner
-            loop_thread = LoopThread()
+            background = Background()
             try:
-                runner = self._start(loop_thread)
+                runner = self._start(background)
             except BaseException:
-                loop_thread.close()
+                background.end()
                 raise
             _in_the_background.add(runner)
             return runner
 
-    def _start(self, loop_thread: LoopThread | None) -> R:
+    def _start(self, background: Background | None) -> R:
         if self._is_shut_down:
             raise RuntimeError(SHUT_DOWN)
-        runner = self._runner = self._make_runner(loop_thread=loop_thread)
+        runner = self._runner = self._make_runner(background=background)
         runner.start()
         weakref.finalize(self, _let_go, runner).atexit = False
         return runner
 
 
-def _raise_if_broken(runner: Runner[Any]) -> None:
+def _raise_if_broken(runner: Runner) -> None:
     if runner.cause is not None:
         raise_as_it_was(runner.cause)
 
 
-def _wait_until_ended(runner: Runner[Any]) -> None:
-    """A Ctrl-C during the wait kills the processes, and still waits for them."""
+def _wait_until_ended(runner: Runner) -> None:
     try:
-        runner.has_ended.wait()
-    except KeyboardInterrupt:
-        runner.stop(kill=True)
-        runner.has_ended.wait()
-        raise
+        wait_or_kill(runner.has_ended, partial(runner.stop, kill=True))
     finally:
-        if runner.loop_thread is not None and runner.has_ended.is_set():
-            runner.loop_thread.close()
+        if runner.background is not None and runner.has_ended.is_set() and not runner.background.is_current_thread:
+            runner.background.wait()
 
 
-def _let_go(runner: Runner[Any]) -> None:
+def _let_go(runner: Runner) -> None:
     if runner.pid == os.getpid():
         runner.shut_down()
 

@@ -27,7 +27,7 @@ class SharedCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         prefix, runner = self._prefix, self._find_runner()
         stages = {printable(name): stats for name, stats in runner.stats().items()} if runner else {}
-        pending, refused = (len(runner.admitted), runner.refused) if runner else (0, 0)
+        pending, refused = (len(runner.router.admitted), runner.refused) if runner else (0, 0)
         yield GaugeMetricFamily(f"{prefix}_requests_pending", "Requests that count against max_pending.", pending)
         yield CounterMetricFamily(f"{prefix}_requests_refused", "Requests that have raised Overloaded.", refused)
         for name, kind, field, meaning in _OF_A_STAGE:

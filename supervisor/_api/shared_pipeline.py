@@ -1,6 +1,5 @@
 """`SharedPipeline`: warm stages that all of a server's requests share."""
 
-import asyncio
 from collections.abc import AsyncIterable, Iterable
 from concurrent.futures import Future
 from functools import partial
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from supervisor._api.serving import Serving
 from supervisor._api.shared_stream import Items, SharedStream
 from supervisor._core.callables import is_generator
-from supervisor._core.checks import check_count, check_seconds
+from supervisor._core.checks import check_choice, check_count, check_seconds
 from supervisor._core.options import Stage
 from supervisor._runtime.requests.shared_runner import SharedRunner
 from supervisor._runtime.requests.shared_stats import SharedStageStats
@@ -33,22 +32,23 @@ class SharedPipeline(Serving[SharedRunner]):
     Args:
         stages: Each is called with the result of the one before.
         max_pending: With this many requests under way, another raises `Overloaded`.
+        kill_on_cancel: A worker is killed and replaced when every request that it has is cancelled or has timed out.
+            That of a generator stage never is.
     """
 
-    def __init__(self, *stages: Stage, max_pending: int = 1024) -> None:
+    def __init__(self, *stages: Stage, max_pending: int = 1024, kill_on_cancel: bool = False) -> None:
         if not stages:
             raise ValueError("a shared pipeline needs at least one stage")
         for stage in stages:
             _check(stage)
         check_count("max_pending", max_pending)
+        check_choice("kill_on_cancel", kill_on_cancel, True, False)
         self._generator = next((stage.name for stage in stages if is_generator(stage.call)), None)
-        super().__init__(partial(SharedRunner, stages, max_pending))
+        super().__init__(partial(SharedRunner, stages, max_pending, kills=kill_on_cancel))
 
     async def run(self, item: Any, /, *, timeout: float | None = None) -> Any:
         """Send an item through the stages. After `timeout` seconds, queueing included, this raises `TimeoutError`."""
-        runner = self._runner_for_one(timeout)
-        run = runner.run if asyncio.get_running_loop() is runner.loop else runner.run_from_another_loop
-        return await run((item, timeout))
+        return await self._runner_for_one(timeout).run((item, timeout))
 
     def submit(self, item: Any, /, *, timeout: float | None = None) -> Future[Any]:
         """As `run`, for any thread: it gives a `concurrent.futures.Future`. The item is copied before this returns."""

@@ -12,7 +12,7 @@ from typing import Any
 from supervisor._api.base_stream import BaseStream
 from supervisor._api.consumer import Consumer
 from supervisor._core.limits import MAX_BUNDLE_CALLS
-from supervisor._runtime.loop.loop_thread import LoopThread
+from supervisor._runtime.group.background import Background
 
 # How long an async consumer may go before the event loop gets a turn.
 _TURN_SECONDS = 0.002
@@ -21,50 +21,50 @@ _TURN_SECONDS = 0.002
 class Stream(BaseStream):
     """The results of one pass. It ends when the loop over it does, also by `break`."""
 
-    def __init__(self, owner: object, consumer: Consumer, loop_thread: LoopThread | None, source: bytes) -> None:
+    def __init__(self, owner: object, consumer: Consumer, background: Background | None, source: bytes) -> None:
         self._owner = owner  # whose collection would close the consumer
         self._consumer = consumer
-        self._loop_thread = loop_thread
+        self._background = background
         self._source = source
         self._updates = [each.update() for each in consumer.code]
         self._is_complete = False
 
     def __iter__(self) -> Generator[Any, None, None]:
-        if self._loop_thread is None:
+        if self._background is None:
             raise TypeError("inside `async with`, read a stream with `async for`")
-        return self._iterator(partial(self._results, self._loop_thread))  # type: ignore[no-any-return]
+        return self._iterator(partial(self._results, self._background))  # type: ignore[no-any-return]
 
     def __aiter__(self) -> AsyncGenerator[Any, None]:
-        if self._loop_thread is not None:
+        if self._background is not None:
             raise TypeError("inside `with`, read a stream with `for`; or enter the pipeline with `async with`")
         return self._iterator(self._results_async)  # type: ignore[no-any-return]
 
     def _iterator(self, make: Callable[[object], Any]) -> Any:
         if self._generator is not None:
             generator = self._generator()
-            if getattr(generator, "ag_frame" if self._loop_thread is None else "gi_frame", None) is not None:
+            if getattr(generator, "ag_frame" if self._background is None else "gi_frame", None) is not None:
                 return generator
             if not self._is_complete:
                 raise RuntimeError("this pass ended early, by a break or an exception: call stream() for a new one")
         token = object()
         generator = make(token)
         self._generator = weakref.ref(generator)
-        if self._loop_thread is None:
+        if self._background is None:
             # An async generator's own `finally` would run only some turns of the loop later.
             weakref.finalize(generator, _end_soon, self._consumer, token).atexit = False
         return generator
 
-    def _results(self, loop_thread: LoopThread, token: object) -> Generator[Any, None, None]:
+    def _results(self, background: Background, token: object) -> Generator[Any, None, None]:
         consumer = self._consumer
         if self._is_complete:
             return
         try:
-            loop_thread.run(partial(consumer.begin, token, self._source, self._updates))
-            while chunks := loop_thread.run(partial(consumer.take, MAX_BUNDLE_CALLS)):
+            background.run(partial(consumer.begin, token, self._source, self._updates))
+            while chunks := background.run(partial(consumer.take, MAX_BUNDLE_CALLS)):
                 yield from chain.from_iterable(consumer.decode(chunks))
             self._is_complete = True
         finally:
-            loop_thread.call_soon(partial(consumer.end_pass, token))
+            background.call_soon(partial(consumer.end_pass, token))
 
     async def _results_async(self, token: object) -> AsyncGenerator[Any, None]:
         consumer, most = self._consumer, 1

@@ -53,6 +53,8 @@ class _Stopper:
         raise Shutdown
 
     def is_stop(self, error: BaseException) -> bool:
+        if type(error) is RuntimeError and error.__cause__:  # as Python 3.11 wraps what `__set_name__` raises
+            error = error.__cause__
         cancelled = self.delivered and type(error).__name__ == "CancelledError"
         interrupted = self.stop_signal == signal.SIGINT and isinstance(error, KeyboardInterrupt)
         return cancelled or interrupted or (self.requested and isinstance(error, Shutdown))

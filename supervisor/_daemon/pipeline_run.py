@@ -13,7 +13,7 @@ from supervisor._child.formats.reading import Bookmark
 from supervisor._child.formats.resuming import names_a_queue
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
-from supervisor._core.dataflow.backlog import Supply
+from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import some
 from supervisor._core.refusal import CannotDo
@@ -31,9 +31,9 @@ from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Timer
+from supervisor._runtime.pipeline.bottleneck import BottleneckFinder
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.layout import Layout
-from supervisor._runtime.pipeline.limit import LimitFinder
 from supervisor._runtime.tasks.task import Errand
 from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
@@ -58,7 +58,7 @@ class PipelineRun(ProcessRun):
         self._code: dict[str, int] = {}  # the checksums of the user's modules, as they were first seen
         self._checksums: ChecksumReader | None = None
         self._stalls: Stalls | None = None
-        self._limit: LimitFinder | None = None
+        self._limit: BottleneckFinder | None = None
         self._reader_left = False
         self._pulse = Timer(self._group.reactor, self._on_pulse)
 
@@ -221,7 +221,7 @@ class PipelineRun(ProcessRun):
             self._code = start.code | self._code
             engine.on_activity = self._on_activity
             self._stops.finish = lambda: self._finish(engine)
-            limit = self._limit = LimitFinder(engine.worker_sets[1:])
+            limit = self._limit = BottleneckFinder(engine.worker_sets[1:])
             try:
                 with context.display.show_progress(engine, self.config):
                     await self._work(engine, checkpointer, start)

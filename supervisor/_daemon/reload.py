@@ -107,9 +107,9 @@ def _fixed_things_changed(old: Config, new: Config) -> Iterator[str]:
 def _workers_that_cannot_change(engine: Engine, layout: Layout, config: Config, generators: list[str]) -> Iterator[str]:
     """Old and new workers share a ledger for a moment, and it has one idea of each of these."""
     tables = [*(f"stage {number}" for number in range(1, len(config.stages) + 1)), "sink"]
-    for worker_set, (policy, spec), table in zip(engine.worker_sets[1:], layout.stages, tables, strict=True):
+    for worker_set, (policy, _), table in zip(engine.worker_sets[1:], layout.stages, tables, strict=True):
         before = worker_set.ledger.policy
-        if (policy.batch, policy.unbatch, spec.batched) != (before.batch, before.unbatch, worker_set.spec.batched):
+        if (policy.stage.batch, policy.counts_singly) != (before.stage.batch, before.counts_singly):
             yield f"the batch of {table}"
         if policy.workers != before.workers and (policy.round_robin or before.round_robin):
             yield f"the workers of {table}, under round_robin,"

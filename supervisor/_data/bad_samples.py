@@ -23,6 +23,7 @@ class Tries:
     def __init__(self, indices: Sequence[Any], tolerance: Tolerance, dataset: Any, *, is_loaded_at_once: bool) -> None:
         self.indices = list(indices)
         self.singly = False  # only to find the sample that `__getitems__` fails on
+        self.is_retrying = False  # as opposed to searching or skipping
         self.skipped: dict[str, Failure] = {}
         self._tolerance = tolerance
         self._dataset = dataset
@@ -31,7 +32,7 @@ class Tries:
 
     def goes_on_after(self, failure: Failure, place: int | None) -> bool:
         """It also fills in the failure's sample. `place` is that of the one that was being loaded."""
-        was_singly, self.singly = self.singly, False
+        was_singly, self.singly, self.is_retrying = self.singly, False, False
         if place is None:
             failure.item_index, failure.item = None, items.describe(self.indices)
             self.singly = self._is_loaded_at_once and len(self.indices) > 1 and not was_singly
@@ -49,7 +50,8 @@ class Tries:
 
     def may_try_again(self, key: str | None) -> bool:
         self._failures[key] += 1
-        return self._failures[key] <= self._tolerance.retries
+        self.is_retrying = self._failures[key] <= self._tolerance.retries
+        return self.is_retrying
 
     def _take_next(self, index: Any) -> bool:
         """A batch may not go missing, or other ranks would wait for its gradients for ever."""

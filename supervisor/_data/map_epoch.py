@@ -162,6 +162,8 @@ class MapEpoch(Epoch):
                 goes_on = tries.goes_on_after(failed.evidence.failure, failed.place)
             if not goes_on:
                 raise_as_it_was(self._error_for(number, failed.evidence))
+            if tries.is_retrying:
+                log_failure("warning", failed.evidence.failure, "; trying again")
             self._submit(number, tries.indices, singly=tries.singly)
             is_loaded, outcome = self._outcome_of(number, tries.indices, singly=tries.singly)
         self._errors.clear()

@@ -3,24 +3,24 @@
 import os
 import pickle
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 
 from supervisor._child.loading import loader_worker
 from supervisor._child.loading.fetching import Recipe
+from supervisor._core.dataflow.policy import Role
+from supervisor._core.options import Stage
 from supervisor._data.dataset_file import write_dataset
 from supervisor._data.loader_workers import LoaderWorkers
+from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.preloader import Preloader
 from supervisor._runtime.group.spec import Spec
-from supervisor._runtime.loop.loop_thread import LoopThread
 from supervisor._runtime.workers.worker_set import thread_caps
 from supervisor._wire.definitions import Call
-from supervisor._wire.protocol import Assignment
+from supervisor._wire.protocol import Assignment, options_of
 
 _GRACE = 5.0
 
@@ -30,7 +30,7 @@ class Processes:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self._loop_thread = LoopThread()
+        self._background = Background()
         self._group: Group | None = None
         self._preloader: Preloader | None = None
         self._workers = weakref.WeakSet[LoaderWorkers]()
@@ -55,7 +55,7 @@ class Processes:
         )
 
         async def start() -> LoaderWorkers:
-            group = self._group = self._group or Group(grace=_GRACE)
+            group = self._group = self._group or self._background.new_group(grace=_GRACE)
             self._preloader = self._preloader or _start_preloader(group, modules)
             self._workers.add(
                 workers := LoaderWorkers(group, self._preloader, file, surroundings, count, base_seed, timeout)
@@ -63,30 +63,23 @@ class Processes:
             return workers
 
         try:
-            return self._loop_thread.run(start)
+            return self._background.run(start)
         except Exception:
             file.close()
             raise
 
     def close(self) -> None:
         """Returns when no process is left."""
-        if self.pid != os.getpid() or self._is_closed:
-            return
-        if self._loop_thread.is_current_thread:  # the collector ran there, and it cannot wait for itself
-            threading.Thread(target=self.close, daemon=True).start()
-            return
         self._is_closed = True
-        self._loop_thread.close_after(partial(self._end, Group.stop), partial(self._end, Group.kill))
+        self._background.end(self._end)
 
-    async def _end(self, how: Callable[[Group], None]) -> None:
-        if self._group is not None:
-            how(self._group)
-            await self._group.wait_closed()
+    async def _end(self) -> None:
+        await self._background.stop_group()
         for workers in list(self._workers):
             workers.dismiss()
 
 
 def _start_preloader(group: Group, modules: Sequence[str]) -> Preloader:
     imports = pickle.dumps(Call(loader_worker.import_all, modules))
-    settings = pickle.dumps(Assignment(None, {}, preloaded=imports))
+    settings = pickle.dumps(Assignment(options_of(Stage(iter)), Role.REQUESTS, preloaded=imports))
     return Preloader(group, Spec(name="preloading process", role="preloader", settings=settings, env=thread_caps({})))

@@ -1,1 +1,5 @@
-"""What the supervisor and its children share: frames, pickling, shared memory."""
+"""What passes between the supervisor and its children.
+
+Messages are in `protocol` and `notes`, and travel as `frames`. The `page` and the `arena` are shared memory. Values go
+through `items` and `shipping`, code that has no name `by_value`, and exceptions in a `wrapper`.
+"""

@@ -5,7 +5,13 @@ Tags from 30 to 49 are for backends to define.
 
 import signal
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from supervisor._core.dataflow.policy import Role
+
+if TYPE_CHECKING:
+    from supervisor._core.options import Stage
 
 # Lifeline, to the keeper.
 SPAWN = 1  # child id, request, names of the descriptors that come with it
@@ -67,19 +73,17 @@ NEWLINE_IN_RECORD = "\x1f"
 class Assignment(NamedTuple):
     """What all the workers of one stage are told, with BEGIN."""
 
-    call: Any  # for the dispatching process: something to import as a check, or None
-    kwargs: dict[str, Any]
-    is_source: bool = False
-    is_pool: bool = False  # `call` is ours, and takes the worker over
-    concurrency: int = 1
-    batch: int | None = None
-    unbatch: bool = False
-    serves_requests: bool = False
-    copies_items: bool = False
-    encoder: Callable[[], Callable[[Any], bytes]] | None = None  # gives what to use in place of pickle
-    discards_results: bool = False
+    stage: "Stage"  # from `options_of`. The dispatching process's `call` is something to import as a check, or None
+    role: Role
+    copies_items: bool = False  # a call may change its argument in place, and the item may be needed again
+    load_encoder: Callable[[], Callable[[Any], bytes] | None] = type(None)  # gives what to use in place of pickle
     tells_code: bool = False
-    retry_on: Any = None  # exception classes, or None for all
+    answers_the_sender: bool = False  # its results go to no other child
     max_pending: int | None = None  # for a source, in place of its own
     most_items: int | None = None  # for a source that is only tried
     preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
+
+
+def options_of(stage: "Stage", **changes: object) -> "Stage":
+    """As a child reads them, without the cost of importing their class."""
+    return cast("Stage", SimpleNamespace(**vars(stage) | {"kwargs": dict(stage.kwargs)} | changes))

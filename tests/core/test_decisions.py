@@ -66,10 +66,10 @@ def test_what_only_followed_a_stop_is_no_failure():
 
 
 def test_a_stall_is_counted_from_the_last_progress_and_not_through_a_suspension():
-    clock, period = StallClock(1.0), sampling_period(1.0)
-    assert not any(clock.has_run_out(mark, period) for mark in range(100))
-    assert not clock.has_run_out(99, 3600)
-    assert any(clock.has_run_out(99, period) for _ in range(16))
+    clock = StallClock(period := sampling_period(1.0))
+    assert all(clock.note(mark, period) == 0 for mark in range(100))
+    assert clock.note(99, 3600) < 1
+    assert any(clock.note(99, period) >= 1 for _ in range(16))
 
 
 @given(st.text(st.characters(), max_size=50))

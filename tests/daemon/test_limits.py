@@ -7,9 +7,10 @@ from supervisor._child.formats import decoding, reading, sources
 from supervisor._config.config import load_config
 from supervisor._config.document import BadConfig
 from supervisor._core.dataflow.flow import Flow
-from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.policy import Role
 from supervisor._core.limits import MAX_JSON_DEPTH, MIB
 from supervisor._wire import items
+from tests.core.dataflow.simulation import policy_of
 
 
 def test_an_endless_line_is_refused(daemon):
@@ -59,7 +60,7 @@ def test_a_deep_or_huge_file_is_refused_in_words(tmp_path, toml, message):
 
 
 def test_what_waits_for_a_file_sink_is_bounded_in_bytes():
-    backlog = Flow([Policy(batch=4096, takes_what_waits=True)]).ledgers[1].backlog
+    backlog = Flow([policy_of(Role.FILE_SINK, batch=4096)]).backlogs[0]
     backlog.wanted, line = 8192, bytes(MIB)
     while not backlog.full:
         backlog.add(items.chunk_of(line), 0)

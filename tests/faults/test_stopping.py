@@ -60,6 +60,19 @@ async def test_siblings_get_shutdown_and_are_closed(tmp_path):
     assert len(failed.report.failures) == 1
 
 
+async def test_a_stop_that_comes_while_a_class_is_being_made_is_a_stop(tmp_path):
+    def make_class(entered):
+        class Slow:
+            def __set_name__(self, *_):
+                entered()
+                jobs.sleep_forever()
+
+        type("Owner", (), {"slow": Slow()})
+
+    failed = await run_failing(ValueError, range(9), last_one_fails(tmp_path, make_class), dispatch="round_robin")
+    assert endings(failed.report) == ["stopped", "stopped", "stopped", "failed"]
+
+
 async def test_a_stop_that_comes_during_a_finalizer_is_not_lost(tmp_path, capfd):
     class Slow:
         def __init__(self, entered):

@@ -23,7 +23,7 @@ def run(process: Process, settings: bytes, become_child: Callable[[dict[str, Any
     ours = _seekable_files()
     seed_libraries(int.from_bytes(os.urandom(4)), None)  # so as to see what the imports do to them
     assignment = pickle.loads(settings)
-    resolve(assignment.call)
+    resolve(assignment.stage.call)
     if assignment.preloaded is not None:
         pickle.loads(assignment.preloaded)
     flush_files()  # or every worker would write it again

@@ -1,1 +1,5 @@
-"""The built-in sources and sinks."""
+"""The built-in sources and sinks.
+
+A source of rows is a pass of `reading` over each `input_file`, through `compression` and `decoding`, to `sources`,
+`csv_reader` or `parquet`. The `files` source is `listing`, `taking` and `watching`, and the `call` source `resuming`.
+"""

@@ -1,1 +1,4 @@
-"""The workers' side of `supervisor.data`. Only this and `_data` import torch."""
+"""The workers' side of `supervisor.data`. Only this and `_data` import torch.
+
+`loader_worker` has what they are called with. It makes a batch by `fetching`, which the program may also do itself.
+"""

@@ -64,6 +64,9 @@ class ActorLink(Link):
                 self._outbox.put_slot(offset, memoryview(window)[start : start + size])
             self._outbox.put("data", data, urgent=self._will_soon_be_idle(lane, bundle, state))
 
+    def send_releases(self) -> None:
+        """They wait for the next results, as a message of their own would cost more than their memory."""
+
     def _will_soon_be_idle(self, lane: int, bundle: int, state: int) -> bool:
         bundles = self._bundles[lane]
         while bundles[0] < bundle:

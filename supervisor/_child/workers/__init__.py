@@ -1,1 +1,6 @@
-"""Making calls."""
+"""Making calls.
+
+A `worker` builds its stage's `work`, and runs lanes in one of the ways in `mailboxes`. A `lane` takes bundles from the
+`link`, and its results go through the `journal` to the `sender`. `source_lane`, `pool_calls` and `stepping` make a
+source, a pool's calls and a shared generator look like any other stage.
+"""

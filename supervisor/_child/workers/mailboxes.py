@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from functools import partial
+from select import POLLIN, poll
 from typing import Any
 
 from supervisor._child import awaiting
@@ -28,16 +29,20 @@ MakeLane = Callable[[int, Mailbox], Lane]
 class OnlyMailbox:
     """A lane that has the socket to itself reads it when it needs a message."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, *, in_event_loop: bool = False) -> None:
         self._link = link
         self._messages: deque[Message | None] = deque()
-        self.in_event_loop = False
+        self.in_event_loop = in_event_loop
+        self._poller = poll()
+        self._poller.register(link.socket, POLLIN)
         link.mailboxes.append(self._messages.append)
 
     async def __call__(self) -> Message | None:
         while not self._messages:
             if self.in_event_loop:
                 await readable(self._link.socket)
+            else:  # the kernel would wake a blocking read in vain each time that the supervisor takes a result
+                self._poller.poll()
             self._link.receive()
         return self._messages.popleft()
 

@@ -10,11 +10,12 @@ from supervisor._child.awaiting import awaited, is_pending, outcome_of
 from supervisor._child.context import Process
 from supervisor._child.formats.reading import InLists
 from supervisor._child.stopping import stopper
-from supervisor._child.workers.journal import NOTHING, Encoder
-from supervisor._child.workers.lane import Lane, Work
+from supervisor._child.workers.journal import NOTHING
+from supervisor._child.workers.lane import Lane
 from supervisor._child.workers.link import Link
 from supervisor._child.workers.mailboxes import OnlyMailbox
 from supervisor._child.workers.sender import Interrupted
+from supervisor._child.workers.work import UNTIMED, Work, exhaust
 from supervisor._core.callables import has_ack
 from supervisor._core.checks import check_count
 from supervisor._core.dataflow.chunk import Chunk
@@ -32,11 +33,10 @@ _READY_MADE = {kind for empty in (range(0), list[Any](), ()) for kind in (type(e
 
 
 class SourceLane(Lane):
-    def __init__(self, process: Process, link: Link, encoder: Encoder | None, assignment: Assignment) -> None:
+    def __init__(self, process: Process, link: Link, work: Work, assignment: Assignment) -> None:
         self._max_pending, self._most_items = assignment.max_pending, assignment.most_items
         self._only_mailbox = OnlyMailbox(link)
-        work = Work(lambda: iter, is_async=False, is_generator=True, batch=None, copies_items=False, encoder=encoder)
-        super().__init__(0, process, link, work, self._only_mailbox)
+        super().__init__(0, process, link, work, self._only_mailbox, assignment.load_encoder())
 
     @property
     def item_index(self) -> None:
@@ -44,9 +44,12 @@ class SourceLane(Lane):
 
     async def _make_calls(self, arguments: Iterable[Any]) -> None:
         (source,) = arguments
-        with self._timing:
+        with self._stopwatch or UNTIMED:
             await self._open_and_dispatch(source)
         self._sender.end_generator_call()
+
+    async def _exhaust(self, source: Any) -> None:
+        await exhaust(source, self._sender)
 
     async def _open_and_dispatch(self, source: Any) -> None:
         if callable(source) and not isinstance(source, Iterable | AsyncIterable):

@@ -4,29 +4,29 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from supervisor._child import context
-from supervisor._child.awaiting import awaited, outcome_of
+from supervisor._child.awaiting import outcome_of
 from supervisor._child.boot import bytecode
 from supervisor._child.control import Control
 from supervisor._child.formats.sinks.jsonl_writer import for_terminal
 from supervisor._child.formats.sinks.writing import Format
-from supervisor._child.workers.unbatching import results_in
+from supervisor._child.workers.work import Call, Work
 from supervisor._cli.commands.past import open_store
 from supervisor._cli.shell.blocking import say
 from supervisor._config.config import Config, load_config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, FileSink
-from supervisor._core import callables
+from supervisor._core.callables import run_blocking
+from supervisor._core.dataflow.policy import Role
 from supervisor._core.drop import DROP
 from supervisor._core.failure.hiding import remember
 from supervisor._core.failure.wording import gist
-from supervisor._core.options import Stage
+from supervisor._core.options import Stage, environments_of
 from supervisor._core.refusal import BadRequest, CannotDo
 from supervisor._core.text import printable
 from supervisor._daemon.plan import format_of, stage_names
@@ -35,7 +35,7 @@ from supervisor._daemon.resume.start_point import output_of
 from supervisor._runtime.group.spec import path_with
 from supervisor._state.claim import files_of, partial_of
 from supervisor._state.records import KeptCall
-from supervisor._wire.named import BadName, resolve
+from supervisor._wire.named import BadName
 from supervisor._wire.page import Page
 from supervisor._wire.pickling import load_stored
 from supervisor._wire.tracebacks import is_own
@@ -57,21 +57,18 @@ def replay(file: str, folder: Path, *, debug: bool, number: int | None) -> None:
     stage, sink = _find_stage(config, kept)
     verb = "failed with" if kept.failure.type else "failed:"
     say(f"Replaying item {kept.position} through {kept.stage}, which {verb} {gist(kept.failure)}")
-    _pose_as_worker(config, kept)
+    _pose_as_worker(config, kept, stage)
     try:
-        call = stage and resolve(stage.call)
+        work = None if stage is None else Work(stage, Role.CALL_SINK if stage is config.sink else Role.STAGE)
         items = [load_stored(data, list(map(bytearray, buffers))) for _, (data, *buffers) in items_now(kept)]
         remember(items)
-        columns = None if sink is None else _columns_of(config, folder)
-        if stage is None:
-            assert columns is not None
-            columns.check(items)
+        shown = _Shown(sink, None if sink is None else _columns_of(config, folder))
+        if work is None:
+            shown.check(items)
         else:
             # There is no exception to stop at after a crash or a hang, so the debugger gets in first.
-            steps_in = debug and kept.failure.kind != "exception"
-            show = partial(_show, sink=sink, columns=columns)
-            work = _call(call, stage, items if stage.batch else items[0], show, steps_in=steps_in)
-            asyncio.run(work) if callables.is_async(call) else callables.run_blocking(work)
+            calling = _call(work, items, shown, steps_in=debug and kept.failure.kind != "exception")
+            asyncio.run(calling) if work.is_async else run_blocking(calling)
     except BadName as error:
         raise BadConfig(str(error)) from None
     except BaseException as error:
@@ -130,13 +127,14 @@ def _columns_of(config: Config, folder: Path) -> Format:
     return columns
 
 
-def _pose_as_worker(config: Config, kept: KeptCall) -> None:
+def _pose_as_worker(config: Config, kept: KeptCall, stage: Stage | None) -> None:
     import faulthandler
 
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # which shows where a hang is
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     os.chdir(config.folder)
+    os.environ.update(environments_of(stage)[0] if stage else {})
     sys.path[:] = path_with(config.folder)
     bytecode.distrust_older_than_source(str(config.folder))
     page = Page(None, 0)
@@ -146,34 +144,43 @@ def _pose_as_worker(config: Config, kept: KeptCall) -> None:
     process.outlives_errors, process.only_lane = True, _Call(kept.position)
 
 
-async def _call(call: Any, stage: Stage, argument: Any, show: Callable[[Any], None], *, steps_in: bool) -> None:
-    is_async, is_generator = callables.is_async(call), callables.is_generator(call)
-    call, close = callables.build(call, stage.kwargs)
+async def _call(work: Work, items: list[Any], shown: "_Shown", *, steps_in: bool) -> None:
+    work.build()
     try:
         if steps_in:
             _stop_in_users_code()
-        count = len(argument) if stage.unbatch else 1
-        outcome = call(argument)
-        if is_generator and isinstance(outcome, AsyncIterator):
-            async for result in outcome:
-                show(result)
-        elif is_generator and isinstance(outcome, Iterator):
-            for result in outcome:
-                show(result)
-        else:
-            outcome = await awaited(outcome) if is_async else outcome_of(outcome)
-            for result in results_in(outcome, count) if stage.unbatch else [outcome]:
-                show(result)
+        await work.make_calls(work.call, items, shown)
     finally:
-        await awaited(close()) if is_async else outcome_of(close())
+        await work.close()
 
 
-def _show(result: object, *, sink: FileSink | None, columns: Format | None) -> None:
-    text = printable(repr(result))
-    if sink is not None and columns is not None and result is not DROP:
-        columns.check([row := SINKS[sink.format].load_encoder()(result)])
-        text = for_terminal(row).decode().rstrip("\n") if sink.format == "jsonl" else text
-    print(text, flush=True)
+class _Shown(NamedTuple):
+    """Prints results, once the file sink that they would go to has no objection."""
+
+    sink: FileSink | None
+    columns: Format | None
+
+    async def pour(self, values: Iterator[Any], call: Call | None = None) -> None:
+        for value in values:
+            self._show(value if call is None else outcome_of(call(value)))
+
+    async def pour_async(self, results: AsyncIterator[Any]) -> None:
+        async for result in results:
+            self._show(result)
+
+    def end_generator_call(self) -> None:
+        pass
+
+    def check(self, rows: list[bytes]) -> None:
+        assert self.columns is not None
+        self.columns.check(rows)
+
+    def _show(self, result: object) -> None:
+        text = printable(repr(result))
+        if self.sink is not None and result is not DROP:
+            self.check([row := SINKS[self.sink.format].load_encoder()(result)])
+            text = for_terminal(row).decode().rstrip("\n") if self.sink.format == "jsonl" else text
+        print(text, flush=True)
 
 
 def _stop_in_users_code() -> None:

@@ -3,26 +3,31 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from supervisor._core.dataflow.backlog import Backlog, Supply
 from supervisor._core.dataflow.batches import Batches
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import Chunk, source_index
+from supervisor._core.dataflow.feeds.backlog import Backlog
+from supervisor._core.dataflow.feeds.feed import Supply
+from supervisor._core.dataflow.feeds.gathering import Gathering
 from supervisor._core.dataflow.ledger import Ledger
-from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.dataflow.sizing import QUEUE_SECONDS
 from supervisor._core.limits import MAX_BUNDLE_CALLS
+from supervisor._core.options import Stage
+
+SOURCE = Policy(Stage(iter), Role.SOURCE)
 
 _MAX_QUEUED_ITEMS = 4 * MAX_BUNDLE_CALLS
 
 
 class Flow:
     def __init__(self, stages: Sequence[Policy]) -> None:
+        policies = [SOURCE, *stages]
         self.results = Backlog()
-        self.ledgers: list[Ledger] = []
-        downstream = self.results
-        for policy in reversed([Policy(), *stages]):
-            self.ledgers.insert(0, Ledger(policy, downstream))
-            downstream = self.ledgers[0].backlog
+        self.gathering = Gathering(policies[-1]) if policies[-1].role is Role.FILE_SINK else None
+        self.backlogs = [Backlog(least=each.batch) for each in policies]  # one before each ledger
+        self.backlogs[-1] = self.gathering or self.backlogs[-1]
+        self.ledgers = list(map(Ledger, policies, self.backlogs, [*self.backlogs[1:], self.results]))
         self.source = self.ledgers[0]
         self.source_limit = math.inf  # it gives no item of this index until earlier ones are through
         self.is_holding_source = False
@@ -50,8 +55,7 @@ class Flow:
         return any(ledger.needs_tick for ledger in self.ledgers)
 
     def next_deadline(self, now: float) -> float | None:
-        deadlines = (each for ledger in self.ledgers for each in ledger.deadlines)
-        return min((each for each in deadlines if each is not None and each > now), default=None)
+        return min(filter(None, (ledger.next_deadline(now) for ledger in self.ledgers)), default=None)
 
     def begin(self, source: Chunk, now: float, first_index: int = 0, *, has_checkpoints: bool = False) -> None:
         """Start a pass. `source` is the one item of the source's ledger."""
@@ -60,12 +64,12 @@ class Flow:
         self._prepare_batches(has_checkpoints)
         for ledger in self.ledgers:
             ledger.downstream.supply = Supply.OPEN
-            if ledger.gathering is not None:
-                ledger.gathering.begin(now)
+        if self.gathering is not None:
+            self.gathering.begin(self.ledgers[-1].batches, now)
         source.origins = range(1)
         self.source.next_source_index = first_index
-        self.source.backlog.add(source, now)
-        self.source.backlog.supply = Supply.ENDED
+        self.backlogs[0].add(source, now)
+        self.backlogs[0].supply = Supply.ENDED
         self._set_pace()
 
     def _prepare_batches(self, has_checkpoints: bool) -> None:
@@ -73,9 +77,9 @@ class Flow:
         for ledger in self.ledgers[1:]:
             ledger.batches = Batches(
                 restores_cuts=may_lose_cuts and self.cuts_at_every_item,
-                ends_at_cuts=may_lose_cuts and ledger.policy.takes_what_waits,
+                ends_at_cuts=may_lose_cuts and ledger.feed is self.gathering,
             )
-            if may_lose_cuts and ledger.policy.items_per_call > 1 and not ledger.policy.takes_what_waits:
+            if may_lose_cuts and ledger.policy.items_per_call > 1 and ledger.feed is not self.gathering:
                 self.cuts_at_every_item = False
             may_lose_cuts |= (has_checkpoints or self.ledgers[-1].policy.shards is not None) and ledger.generator
 
@@ -103,38 +107,42 @@ class Flow:
         self.source.divert(Backlog())
 
     def release_source(self, now: float) -> None:
-        held, first = self.source.downstream, self.ledgers[1]
-        self.feed(first, held.chunks, now)
-        self.is_holding_source, first.backlog.supply = False, held.supply
-        self.source.divert(first.backlog)
+        held, first = self.source.downstream, self.backlogs[1]
+        self.feed(self.ledgers[1], held.chunks, now)
+        self.is_holding_source, first.supply = False, held.supply
+        self.source.divert(first)
 
     def feed(self, ledger: Ledger, chunks: Iterable[Chunk], now: float) -> None:
         """Have items, with their origins, join the pass at this stage."""
         for chunk in chunks:
-            ledger.backlog.add(chunk, now)
+            self.backlogs[self.ledgers.index(ledger)].add(chunk, now)
 
     def pump(self, now: float) -> None:
         """Do all that has become possible."""
         if (is_dry := self.source_waits) or self._was_dry:
             self._was_dry = is_dry
-            for ledger in self.ledgers[1:]:
-                ledger.sends_short_batches, is_dry = is_dry, is_dry and ledger.is_empty
+            for ledger, backlog in zip(self.ledgers[1:], self.backlogs[1:], strict=True):
+                backlog.is_dry, is_dry = is_dry, is_dry and ledger.is_empty
         for ledger in self.ledgers:
             if ledger.downstream.supply is Supply.OPEN:
-                if ledger.gathering is not None and ledger.gathering.may_end:
-                    is_at_cut = not ledger.policy.ordered or ledger.batches.is_cut(self.next_origin(self.ledgers[1:-1]))
-                    ledger.gathering.end_what_is_due(now, is_at_cut=is_at_cut, is_dry=ledger.sends_short_batches)
+                if ledger.feed is self.gathering and self.gathering.may_end:
+                    is_at_cut = not ledger.policy.ordered or ledger.batches.is_cut(
+                        self.next_origin(len(self.ledgers) - 2)
+                    )
+                    self.gathering.end_what_is_due(now, is_at_cut=is_at_cut)
                 if ledger.finished:
-                    cut = self._cut_short or ledger.backlog.supply is Supply.CUT
+                    cut = self._cut_short or ledger.feed.supply is Supply.CUT
                     ledger.downstream.supply = Supply.CUT if cut else Supply.ENDED
         # From the consumer's end, as each stage makes room for the one before it.
         for ledger in reversed(self.ledgers):
             ledger.dispatch(now)
 
-    def next_origin(self, ledgers: Sequence[Ledger]) -> int:
-        """In source order, that of the earliest thing that has not come out of these stages."""
+    def next_origin(self, stages: int) -> int:
+        """In source order, that of the earliest thing that has not come out of the first so many stages."""
         held = self.source.downstream.first_origin if self.is_holding_source else None
-        pending = (*(ledger.next_origin for ledger in reversed(ledgers)), held, self.source.next_source_index, 0)
+        places = range(stages, 0, -1)
+        within = (each for at in places for each in (self.ledgers[at].next_origin, self.backlogs[at].first_origin))
+        pending = (*within, held, self.source.next_source_index, 0)
         origin = next(each for each in pending if each is not None)
         has_passed = self.given_up is not None and source_index(origin) >= source_index(self.given_up)
         return self.given_up if self.given_up is not None and has_passed else origin
@@ -146,7 +154,7 @@ class Flow:
 
     def stop_source(self) -> None:
         """Take no more from the source, and let what it has given run through."""
-        self.source.backlog.clear()
+        self.backlogs[0].clear()
         self.source.interrupt()
 
     def keep_short_batches(self) -> None:
@@ -179,12 +187,12 @@ class Flow:
         last = self.ledgers[-1]
         self.results.wanted = _queue_size(last.sizer.seconds_per_result / last.policy.lanes, last.policy.lanes)
         pace = 0.0
-        for ledger in reversed(self.ledgers):
+        for ledger, backlog in zip(reversed(self.ledgers), reversed(self.backlogs), strict=True):
             sizer, policy = ledger.sizer, ledger.policy
             ledger.downstream_pace = pace
             ledger.downstream.wanted = max(ledger.downstream.wanted, policy.lanes)
             pace = max(sizer.seconds_per_call / policy.lanes, sizer.results_per_call * pace) / policy.items_per_call
-            ledger.backlog.wanted = _queue_size(pace, policy.lanes * policy.batch)
+            backlog.wanted = _queue_size(pace, policy.lanes * policy.batch)
 
 
 def _queue_size(seconds_per_item: float, least: int) -> int:

@@ -11,7 +11,7 @@ def frontier(flow: Flow) -> int:
 
     As with any origin, it is a clean cut only if it is not negative.
     """
-    origin = flow.next_origin(flow.ledgers[1:])
+    origin = flow.next_origin(len(flow.ledgers) - 1)
     # Part way through an item, its beginning is a cut too, unless the sink's file has some of its results.
     if flow.cuts_at_every_item and source_index(origin) > flow.ledgers[-1].batches.last_index:
         return source_index(origin)
@@ -22,7 +22,7 @@ def done_before(flow: Flow) -> int:
     """In any order, the index of the earliest item of which something has not come out of the last stage."""
     if flow.ledgers[-1].policy.ordered:
         return source_index(frontier(flow))
-    return min(_in_flight(flow), default=source_index(flow.next_origin([])))
+    return min(_in_flight(flow), default=source_index(flow.next_origin(0)))
 
 
 def taken_before(flow: Flow) -> int:
@@ -46,5 +46,6 @@ def _in_flight(flow: Flow) -> Iterator[int]:
     for ledger in flow.ledgers[1:]:
         for bundle in ledger.open_bundles:
             yield from map(source_index, bundle.origins[bundle.done :])
-        for chunk in ledger.backlog.chunks:
+    for backlog in flow.backlogs[1:]:
+        for chunk in backlog.chunks:
             yield from map(source_index, chunk.origins)

@@ -92,7 +92,9 @@ class Worker:
 class Lanes:
     """Dicts serve as ordered sets, so that finding a worker costs the same however many there are."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, prefers_warm: bool = False) -> None:
+        """`prefers_warm` chooses the idle worker that was last in use, and not the one that has waited longest."""
+        self._prefers_warm = prefers_warm
         self.workers: dict[int, Worker] = {}
         self.busy: dict[Lane, None] = {}
         self.with_idle_lane: dict[Worker, None] = {}
@@ -114,7 +116,10 @@ class Lanes:
         if index is not None:
             worker = self.workers.get(index)
             return worker.lane_for(position, fresh=fresh, alone=alone) if worker else None
-        for candidates in (self.with_idle_lane, self._with_room):
+        for candidates in (
+            reversed(self.with_idle_lane) if self._prefers_warm else self.with_idle_lane,
+            self._with_room,
+        ):
             for worker in candidates:
                 if lane := worker.lane_for(position, fresh=fresh, alone=alone):
                     return lane

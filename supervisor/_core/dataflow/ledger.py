@@ -1,45 +1,43 @@
 """Which worker holds which items, until their results have arrived.
 
 Order, back-pressure, retries and blame all read this one record. There is a ledger for each stage. The source
-has one too: it is a generator stage with a single item.
+has one too: it is a generator stage with a single item. Nothing else hands out work.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable
-from enum import Enum, auto
 
-from supervisor._core.dataflow.backlog import Backlog, Supply
 from supervisor._core.dataflow.batches import Batches
 from supervisor._core.dataflow.bundle import Bundle, Progress
 from supervisor._core.dataflow.chunk import Chunk
-from supervisor._core.dataflow.gathering import Gathering
+from supervisor._core.dataflow.feeds.backlog import Backlog
+from supervisor._core.dataflow.feeds.feed import Feed, Supply
 from supervisor._core.dataflow.lanes import Lane, Lanes, Watch, Worker
 from supervisor._core.dataflow.pacing import Pacer
-from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.dataflow.reorder import Reorderer
 from supervisor._core.dataflow.reruns import Reruns
-from supervisor._core.dataflow.sizing import BUNDLE_WEIGHT, Sizer
+from supervisor._core.dataflow.sizing import Sizer
+from supervisor._core.dataflow.verdict import Verdict, verdict_on
 
-
-class Verdict(Enum):
-    RETRY = auto()
-    SKIP = auto()
-    STOP = auto()
+Answer = tuple[int, bytes | Chunk, str]  # a request's number, its pickled or shared result, and the worker's name
 
 
 class Ledger:
-    def __init__(self, policy: Policy, downstream: Backlog) -> None:
+    def __init__(self, policy: Policy, feed: Feed, downstream: Backlog) -> None:
+        self._serves_requests = policy.role is Role.REQUESTS
         self.policy = policy
-        self.backlog = Backlog(least=1 if policy.takes_what_waits else policy.batch)
+        self.feed = feed
         self.downstream = downstream
-        self.lanes = Lanes()
+        self.answers: deque[Answer] = deque()  # of requests that have travelled alone
+        # Calls that share a worker are better spread out.
+        self.lanes = Lanes(prefers_warm=self._serves_requests and policy.stage.concurrency == 1)
         self.sizer = Sizer()
         self.batches = Batches()
-        self.gathering = Gathering(policy, self.backlog) if policy.takes_what_waits else None
         self.generator = False  # known once a worker has loaded the callable
-        self.single_calls = policy.single_calls or policy.round_robin or policy.unbatch
+        self.single_calls = self._serves_requests or policy.round_robin or policy.counts_singly
         self.downstream_pace = 0.0  # seconds that the rest of the pipeline needs per result
         self.next_source_index: int | None = None  # set for the source, which numbers its results
-        self.sends_short_batches = False  # as nothing more will come until these are through
         self.skips_freely = False  # if at all: the items have been charged before
         self.done = 0  # items
         self.skipped = 0  # items
@@ -55,7 +53,7 @@ class Ledger:
 
     @property
     def finished(self) -> bool:
-        return self.backlog.supply is not Supply.OPEN and not self._order.bundles and not self._ready_items(0.0)
+        return self.feed.supply is not Supply.OPEN and not self._order.bundles and not self._ready_items(0.0)
 
     @property
     def open_bundles(self) -> Iterable[Bundle]:
@@ -64,49 +62,47 @@ class Ledger:
 
     @property
     def is_empty(self) -> bool:
-        return not self._order.bundles and not self.backlog.count
+        return not self._order.bundles and not self.feed.count
+
+    @property
+    def has_work(self) -> bool:
+        """For `dispatch`."""
+        feed, reruns = self.feed, self.reruns
+        return bool(feed.count or feed.pins or reruns.bundles or reruns.pinned or self._waiting or self._pacer.paused)
 
     @property
     def next_origin(self) -> int | None:
-        """In source order, that of the first thing that it has yet to pass on."""
+        """In source order, that of the first thing that it has taken and has yet to pass on."""
         for place, bundle in enumerate(self._order.bundles):
             if place and bundle.calls and (bundle.done or bundle.received):  # its results may be held back, or may not
                 return ~bundle.item_index
             if bundle.done < bundle.calls:
                 return bundle.next_origin
-        return self.backlog.first_origin
+        return None
 
     @property
     def queued(self) -> int:
-        waiting = self._to_run_again
-        return self.backlog.count + (sum(bundle.item_count for bundle in waiting) if waiting else 0)
+        return self.feed.size + sum(bundle.item_count for bundle in self._to_run_again)
 
     @property
     def working_lanes(self) -> int:
         return len(self.lanes.busy) - len(self._waiting)
 
-    @property
-    def has_work_of_its_own(self) -> bool:
-        """For `dispatch`, apart from the backlog."""
-        return bool(self.reruns.bundles or self._waiting or self._pacer.paused)
+    def next_deadline(self, now: float) -> float | None:
+        """When time alone may next let a call start."""
+        pacer = self._pacer
+        times = self._batch_deadline, self.feed.deadline, pacer.paused[0][0] if pacer.paused else 0, pacer.next_call_at
+        return min((each for each in times if each is not None and each > now), default=None)
 
     @property
     def _to_run_again(self) -> tuple[Bundle, ...]:
-        return (*self.reruns.bundles, *(call for _, call in self._pacer.paused))
+        return (*self.reruns.bundles, *self.reruns.pinned, *(call for _, call in self._pacer.paused))
 
     @property
-    def batch_deadline(self) -> float | None:
+    def _batch_deadline(self) -> float | None:
         """When the short batch that is waiting falls due."""
-        if self.policy.batch_wait is None or not 0 < self.backlog.count < self.policy.batch:
-            return None
-        return self.backlog.oldest_arrival + self.policy.batch_wait
-
-    @property
-    def deadlines(self) -> Iterable[float | None]:
-        """When time alone may let a call start."""
-        pacer = self._pacer
-        retry, shard = pacer.paused[0][0] if pacer.paused else None, self.gathering.deadline if self.gathering else None
-        return self.batch_deadline, retry, shard, pacer.next_call_at
+        wait = self.policy.stage.batch_wait
+        return None if wait is None or not 0 < self.feed.count < self.policy.batch else self.feed.oldest_arrival + wait
 
     def divert(self, downstream: Backlog) -> None:
         self.downstream = self._order.downstream = downstream
@@ -141,82 +137,83 @@ class Ledger:
             self.reruns.add(call)
         if self._waiting:
             self._resume_waiting()
-        while self.reruns.bundles:
-            bundle = self.reruns.bundles[0]
-            lane = self._take_lane(
-                bundle.position, now, fresh=False, alone=bool(bundle.alone), idle=self.policy.unbatch, pin=bundle.pin
-            )
-            if lane is None:
-                return  # nothing may overtake it
-            size = bundle.calls if self.policy.unbatch else self._size_for(lane, bundle.calls)
-            self._send(lane, self.reruns.take(size))
-        while self.lanes.has_room and (ready := self._ready_items(now)) and self._order.has_room:
-            lane = self._take_lane(self._position, now, fresh=True)
-            if lane is None:
-                return
-            self.start_bundle(lane, self._take_items(lane, ready, now))
+        for bundle in list(self.reruns.pinned):
+            if lane := self.lanes.find(bundle.position, fresh=False, alone=bool(bundle.alone), index=bundle.pin):
+                self.reruns.pinned.remove(bundle)
+                self._send(lane, bundle)
+        while self.reruns.bundles and self._start_again(now):
+            pass
+        feed = self.feed
+        while (
+            (feed.pins and self._start_pinned(now, only_in_turn=True))
+            or (feed.count and self._start_fresh(now))
+            or (feed.pins and self._start_pinned(now, only_in_turn=False))
+        ):
+            pass
 
-    def start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
-        bundle = Bundle(self._position, items, self.policy.items_per_call)
+    def _start_again(self, now: float) -> bool:
+        bundle, is_one_list = self.reruns.bundles[0], self.policy.counts_singly
+        if lane := self._find_lane(bundle.position, now, fresh=False, alone=bool(bundle.alone), idle=is_one_list):
+            self._count_call(now)
+            self._send(lane, self.reruns.take(bundle.calls if is_one_list else self._size_for(lane, bundle.calls)))
+        return lane is not None
+
+    def _start_fresh(self, now: float) -> bool:
+        """Nothing may overtake what has to run again. Requests are bounded where they are admitted."""
+        if self.reruns.bundles or not self.lanes.has_room or not (self._serves_requests or self._order.has_room):
+            return False
+        if not (ready := self._ready_items(now)) or not (lane := self._find_lane(self._position, now, fresh=True)):
+            return False
+        batch = self.policy.batch
+        if items := self.feed.take_bundle(self._size_for(lane, -(-ready // batch)) * batch, now):
+            self._count_call(now)
+            self._start_bundle(lane, items)
+        return True
+
+    def _start_pinned(self, now: float, *, only_in_turn: bool) -> bool:
+        """They continue what a worker has begun, so no rate holds them back."""
+        for pin in list(self.feed.pins):
+            lane = self.lanes.find(self._position, fresh=False, index=pin)
+            if lane and (items := self.feed.take_pinned(pin, now, only_in_turn=only_in_turn)):
+                self._start_bundle(lane, items, pin)
+                return True
+        return False
+
+    def _start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
+        policy = self.policy
+        bundle = Bundle(self._position, items, policy.items_per_call)
         bundle.pin = pin
         if bundle.batch > 1:
             self.batches.note(bundle)
-        may_be_split = self.policy.unbatch or self.gathering is not None
-        self._position += self.policy.batch if may_be_split else bundle.calls
         self._order.bundles.append(bundle)
         self._send(lane, bundle)
+        may_be_split = policy.counts_singly or policy.role is Role.FILE_SINK
+        self._position += policy.batch if may_be_split else bundle.calls
 
-    def start_call(self, lane: Lane, items: list[Chunk], now: float) -> None:
-        """For whoever keeps the backlog in our place, if we `may_start_call`."""
-        if self.policy.max_rate is not None:
-            self._pacer.count_call(self.policy.max_rate, now)
-        self.start_bundle(lane, items)
-
-    def may_start_call(self, now: float) -> bool:
-        return now >= self._pacer.next_call_at
-
-    def _take_lane(
-        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False, pin: int | None = None
+    def _find_lane(
+        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False
     ) -> Lane | None:
-        lane, rate = (
-            self.lanes.find(position, fresh=fresh, alone=alone, index=self._turn(position) if pin is None else pin),
-            self.policy.max_rate,
-        )
-        if lane is None or (lane.bundles and (idle or rate)):  # behind another call, it might start at any time
+        policy, rate = self.policy, self.policy.stage.max_rate
+        if rate is not None and now < self._pacer.next_call_at:
             return None
-        if rate is not None:
-            if not self.may_start_call(now):
-                return None
-            self._pacer.count_call(rate, now)
-        return lane
+        turn = position * policy.items_per_call // policy.batch % policy.workers if policy.round_robin else None
+        lane = self.lanes.find(position, fresh=fresh, alone=alone, index=turn)
+        return None if lane and lane.bundles and (idle or rate) else lane  # behind another, it might start at any time
 
-    def _take_items(self, lane: Lane, ready: int, now: float) -> list[Chunk]:
-        if self.gathering is not None:
-            return self.gathering.take(self.batches, now)
-        batch = self.policy.batch
-        return self.backlog.take(self._size_for(lane, -(-ready // batch)) * batch, BUNDLE_WEIGHT)
+    def _count_call(self, now: float) -> None:
+        if (rate := self.policy.stage.max_rate) is not None:
+            self._pacer.count_call(rate, now)
 
     def _ready_items(self, now: float) -> int:
-        count, supply = self.backlog.count, self.backlog.supply
-        if not count % self.policy.batch or self.sends_short_batches or (self.gathering and self.gathering.has_enough):
+        count = self.feed.count
+        if not (short := count % self.policy.batch) or self.feed.gives_short_batch(self.policy):
             return count
-        deadline = self.batch_deadline
-        if (
-            supply is Supply.ENDED
-            or (supply is Supply.CUT and (self.policy.is_sink or self.policy.unbatch or deadline is not None))
-            or (deadline is not None and now >= deadline)
-        ):
-            return count
-        return count - count % self.policy.batch
-
-    def _turn(self, position: int) -> int | None:
-        policy = self.policy
-        return position * policy.items_per_call // policy.batch % policy.workers if policy.round_robin else None
+        return count if (deadline := self._batch_deadline) is not None and now >= deadline else count - short
 
     def _size_for(self, lane: Lane, available: int) -> int:
-        if self.single_calls or available == 1 or self.policy.max_rate is not None:
+        if self.single_calls or available == 1 or self.policy.stage.max_rate is not None:
             return 1
-        takers = len(self.lanes.with_idle_lane) * self.policy.concurrency
+        takers = len(self.lanes.with_idle_lane) * self.policy.stage.concurrency
         return int(min(self.sizer.share_of(available, takers), lane.worker.quota))
 
     def _send(self, lane: Lane, bundle: Bundle) -> None:
@@ -232,7 +229,7 @@ class Ledger:
                 continue
             bundle = lane.bundles[0]
             # What its results wait for may need this very lane, or the end of this list.
-            frees_a_lane = self.policy.unbatch or bool(self.reruns.bundles and self.policy.retry_backoff)
+            frees_a_lane = self.policy.counts_singly or bool(self.reruns.bundles and self.policy.stage.retry_backoff)
             is_unwanted = bundle.dropped or bundle.id <= lane.abandoned  # behind a wanted one, it is only dropped
             if is_unwanted or frees_a_lane or self._order.has_room_for(bundle):
                 lane.waiting, lane.watch = False, Watch.HEARD
@@ -269,13 +266,13 @@ class Ledger:
             self.sizer.resize(self.downstream_pace, self.policy.stretch)
         self._take_back(lane, bundle, now)
 
-    def answer(self, lane: Lane, now: float) -> int:
-        """End the lane's one call, whose result has gone straight to its caller. Returns its origin."""
+    def answer(self, lane: Lane, result: bytes | Chunk, maker: str, now: float) -> None:
+        """End the lane's one call, whose result has come without a journal."""
         bundle = lane.bundles[0]
         bundle.done = 1
         self.done += 1
+        self.answers.append((bundle.origins[0], result, maker))
         self._take_back(lane, bundle, now)
-        return bundle.origins[0]
 
     def _absorb(self, bundle: Bundle, progress: Progress, now: float) -> None:
         if bundle.dropped:
@@ -293,7 +290,8 @@ class Ledger:
             if numbering is not None:
                 self.next_source_index = numbering + results.count
                 results.origins = range(numbering, self.next_source_index)
-            kept = results if self.policy.passes_drops_on else results.without_drops()
+            # A sink's receipts look like drops, and a request needs its answer.
+            kept = results if self._serves_requests or self.policy.is_sink else results.without_drops()
             self.dropped += results.count - (kept.count if kept else 0)
             if kept is not None:
                 self.sizer.results += kept.count
@@ -375,7 +373,7 @@ class Ledger:
         if not bundle.dropped and bundle.done < bundle.calls:
             self.lanes.unassign(lane, bundle)
             call = self._order.split(bundle, bundle.done)
-            if call.calls > 1 and not self.policy.unbatch:
+            if call.calls > 1 and not self.policy.counts_singly:
                 self.reruns.add_rest(call, 1)
             self._order.finish(bundle, now)
         self.vacate(lane, now)
@@ -400,25 +398,24 @@ class Ledger:
 
     def charge(self, call: Bundle, now: float, *, may_retry: bool = True) -> Verdict:
         """Decide on a failed call. Unless it is to be retried, follow with `skip` or `cut_at`."""
-        if may_retry and call.attempt < self.policy.retries:
+        verdict = self._verdict_on(call, may_retry)
+        if verdict is Verdict.RETRY:
             call.attempt += 1
-            if self.policy.retry_backoff:
-                self._pacer.pause(call, self.policy.retry_backoff, now)
+            if backoff := self.policy.stage.retry_backoff:
+                self._pacer.pause(call, backoff, now)
             else:
                 self.reruns.add(call)
-            return Verdict.RETRY
-        if self.skips_freely and self.policy.max_skipped:
-            return Verdict.SKIP
-        if self._skipped_calls < self.policy.max_skipped:
-            self._skipped_calls += 1
-            return Verdict.SKIP
-        return Verdict.STOP
+        self._skipped_calls += verdict is Verdict.SKIP and not self.skips_freely
+        return verdict
 
     def would_go_on(self, bundle: Bundle, *, may_retry: bool) -> bool:
         """Whether a failure in the bundle would not have ended the run, had that not ended anyway."""
-        policy = self.policy
-        is_retried = (may_retry and bundle.attempt < policy.retries) or (policy.unbatch and bundle.calls > 1)
-        return bundle.dropped or is_retried or self._skipped_calls < policy.max_skipped
+        is_tried_apart = self.policy.counts_singly and bundle.calls > 1
+        return bundle.dropped or is_tried_apart or self._verdict_on(bundle, may_retry) is not Verdict.STOP
+
+    def _verdict_on(self, call: Bundle, may_retry: bool) -> Verdict:
+        skipped_calls = 0 if self.skips_freely else self._skipped_calls
+        return verdict_on(self.policy, call.attempt, skipped_calls, may_retry=may_retry)
 
     def skip(self, call: Bundle, now: float) -> None:
         self.skipped += call.item_count
@@ -432,7 +429,7 @@ class Ledger:
         self.reruns.note_given_up(call)
         if self.policy.ordered:
             self._drop_after(call)
-            self.backlog.supply = Supply.CUT
+            self.feed.supply = Supply.CUT
         self._order.finish(call, now)
 
     def abandon(self) -> None:
@@ -440,20 +437,26 @@ class Ledger:
         self._drop_after(None)
         self._position = 0
 
-    def abandon_call(self, origin: int) -> Worker | None:
-        """Let the call go to no other worker than the one that has it, which is returned."""
-        for lane in self.lanes.busy:
-            if lane.bundles[0].item_index == origin:
-                lane.abandoned = lane.bundles[0].id
-                return lane.worker
-        return None
-
-    def abandon_retries(self, is_wanted: Callable[[int], bool]) -> None:
-        """Give up the calls that wait for another try, if their origin is not wanted."""
+    def drop_retries(self, is_wanted: Callable[[int], bool]) -> None:
+        """Give up the requests that wait for another try, if their number is not wanted."""
         if unwanted := [call for call in self._to_run_again if call.attempt and not is_wanted(call.origins[0])]:
             for call in unwanted:
                 self._order.drop(call)
             self._forget_dropped()
+
+    def drop_workers(self, is_wanted: Callable[[int], bool]) -> list[Worker]:
+        """Give up the calls of those that have no wanted request. They get no more, and are for the caller to kill."""
+        held: dict[Worker, list[Bundle]] = {}
+        for lane in self.lanes.busy:
+            held.setdefault(lane.worker, []).extend(each for each in lane.bundles if not each.dropped)
+        wanted = {worker for worker, calls in held.items() for call in calls if any(map(is_wanted, call.origins))}
+        workers = [worker for worker, calls in held.items() if calls and worker not in wanted]
+        for worker in workers:
+            self.retire(worker)
+            for call in held[worker]:
+                self.reruns.note_given_up(call)
+                self._order.drop(call)
+        return workers
 
     def interrupt(self) -> None:
         """Have every lane end its work at the next result. What it has produced by then is kept."""
@@ -461,7 +464,7 @@ class Ledger:
             self._abandon_lane(lane)
 
     def _drop_after(self, last: Bundle | None) -> None:
-        self.backlog.clear()
+        self.feed.clear()
         self._order.drop_after(last)
         self._forget_dropped()
         for lane in self.lanes.busy:

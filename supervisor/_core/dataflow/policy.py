@@ -1,7 +1,21 @@
-"""What a stage's options mean to its ledger."""
+"""A stage in its place: what its options come to there."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from supervisor._core.options import Stage
+
+_ROUND_ROBIN_DEPTH = 16  # its bundles are single calls, so a worker needs more of them at hand
+
+
+class Role(Enum):
+    SOURCE = auto()
+    STAGE = auto()
+    CALL_SINK = auto()
+    FILE_SINK = auto()  # `batch` is only the most that it takes
+    REQUESTS = auto()  # each item fails alone, and goes to its own caller
 
 
 class Shards(NamedTuple):
@@ -13,29 +27,32 @@ class Shards(NamedTuple):
     rows_before: int = 0  # that an earlier run has left in the open one
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Policy:
-    workers: int = 1
-    concurrency: int = 1
+class Policy(NamedTuple):
+    stage: "Stage"
+    role: Role = Role.STAGE
+    workers: int = 1  # that it has now
     ordered: bool = True
     round_robin: bool = False
-    batch: int = 1
-    batch_wait: float | None = None
-    takes_what_waits: bool = False  # `batch` is only the most, and bytes limit it too
-    unbatch: bool = False  # a bundle is one list, and each of its items counts as a call
-    retries: int = 0
-    retry_backoff: float = 0
-    max_rate: float | None = None
-    max_skipped: float = 0
-    single_calls: bool = False  # no bundle has more than one
-    is_sink: bool = False  # no short batch is kept from it: what came before a failure has to be written
-    passes_drops_on: bool = False  # a sink's receipts look like them, and a request needs its answer
     shards: Shards | None = None
     hears_the_end: bool = False  # of its output
 
     @property
+    def is_sink(self) -> bool:
+        return self.role in (Role.CALL_SINK, Role.FILE_SINK)
+
+    @property
+    def least_workers(self) -> int | None:
+        """If they come and go with the load."""
+        return self.stage.workers[0] if isinstance(self.stage.workers, tuple) else None
+
+    @property
     def lanes(self) -> int:
-        return self.workers * self.concurrency
+        return self.workers * self.stage.concurrency
+
+    @property
+    def depth(self) -> int | None:
+        """The bundles that a worker holds, unless its backend decides. No request may wait behind another."""
+        return 1 if self.role in (Role.SOURCE, Role.REQUESTS) else _ROUND_ROBIN_DEPTH if self.round_robin else None
 
     @property
     def stretch(self) -> int:
@@ -43,5 +60,29 @@ class Policy:
         return min(max(self.workers // 32, 1), 32)
 
     @property
+    def batch(self) -> int:
+        return self.stage.batch or 1
+
+    @property
+    def counts_singly(self) -> bool:
+        """Whether a bundle is one list, each of whose items counts as a call."""
+        return self.stage.unbatch
+
+    @property
     def items_per_call(self) -> int:
-        return 1 if self.unbatch else self.batch
+        return 1 if self.stage.unbatch else self.stage.batch or 1
+
+    @property
+    def max_skipped(self) -> float:
+        return (
+            math.inf if self.role is Role.REQUESTS else self.stage.max_skipped if self.stage.on_error == "skip" else 0
+        )
+
+    @property
+    def survives_deaths(self) -> bool:
+        return self.role is not Role.FILE_SINK and bool(self.stage.retries or self.max_skipped or self.stage.unbatch)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether time alone may let a call start."""
+        return bool(self.stage.batch_wait or self.stage.retry_backoff or self.stage.max_rate or self.shards)

@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from supervisor._core.dataflow.backlog import Backlog
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import Chunk
+from supervisor._core.dataflow.feeds.backlog import Backlog
 from supervisor._core.limits import MIB
 
 # How far a stage may run ahead of an item that is stuck.

@@ -1,6 +1,7 @@
 """Calls that need a worker again, and in which parts a list that has failed runs to find its guilty items."""
 
 import heapq
+from bisect import insort
 
 from supervisor._core.dataflow.bundle import Bundle, Halves
 from supervisor._core.dataflow.reorder import Reorderer
@@ -12,10 +13,11 @@ _SUSPECTS_TOGETHER = 64
 class Reruns:
     def __init__(self, order: Reorderer) -> None:
         self.bundles: list[Bundle] = []  # a heap
+        self.pinned: list[Bundle] = []  # in order. They wait for their own workers, and hold up no other
         self._order = order
 
     def add(self, bundle: Bundle) -> None:
-        heapq.heappush(self.bundles, bundle)
+        heapq.heappush(self.bundles, bundle) if bundle.pin is None else insort(self.pinned, bundle)
 
     def add_rest(self, bundle: Bundle, calls: int) -> None:
         """All of the bundle after so many calls."""
@@ -35,6 +37,7 @@ class Reruns:
 
     def forget_dropped(self) -> None:
         self.bundles = sorted(bundle for bundle in self.bundles if not bundle.dropped)
+        self.pinned = [bundle for bundle in self.pinned if not bundle.dropped]
 
     def try_apart(self, call: Bundle, *, has_raised: bool) -> bool:
         """Whether a failed call was a list, whose items now run again in parts and at no charge."""

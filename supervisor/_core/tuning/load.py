@@ -30,16 +30,16 @@ class Occupancy:
         self._ready = self._busy = self._backed_up = 0.0
         self._state = (0, 0, False)
 
-    def note(self, now: float, queued_elsewhere: int = 0) -> None:
+    def note(self, now: float) -> None:
         ledger, elapsed, (ready, busy, is_backed_up) = self._ledger, now - self._noted_at, self._state
         self._ready += ready * elapsed
         self._busy += busy * elapsed
         self._backed_up += is_backed_up * elapsed
-        is_backed_up = ledger.queued + queued_elsewhere >= ledger.policy.batch and not ledger.downstream.full
+        is_backed_up = ledger.queued >= ledger.policy.batch and not ledger.downstream.full
         self._noted_at, self._state = now, (len(ledger.lanes.workers), ledger.working_lanes, is_backed_up)
 
     @property
     def load(self) -> Load:
         ledger, policy = self._ledger, self._ledger.policy
         calls = (ledger.done + ledger.skipped) / policy.batch
-        return Load(self._noted_at, calls, self._ready, self._busy / policy.concurrency, self._backed_up)
+        return Load(self._noted_at, calls, self._ready, self._busy / policy.stage.concurrency, self._backed_up)

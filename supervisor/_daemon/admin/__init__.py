@@ -1,1 +1,5 @@
-"""What an operator sees of a daemon: the control socket, status, metrics, systemd."""
+"""What an operator sees of a daemon.
+
+`process_status` and `stuck_calls` say what is going on. The `control_socket`, `metrics`, `systemd` and `alerts`
+tell it.
+"""

@@ -9,7 +9,7 @@ from typing import Any
 from supervisor._config.config import Config
 from supervisor._core.dataflow.chunk import source_index, split_chunks
 from supervisor._core.dataflow.lanes import Lane
-from supervisor._core.stall import sampling_period
+from supervisor._core.stall import StallClock, sampling_period
 from supervisor._core.text import describe_duration
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.reactor import Timer
@@ -17,17 +17,14 @@ from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.item_repr import describe_if_plain
 from supervisor._runtime.workers.worker_process import WorkerProcess
 
-_LONGEST_STEP = 4.0  # a later sample means that the supervisor was suspended, and its children may have been too
-
 
 @dataclass
 class _Call:
     process: WorkerProcess
     identity: tuple[int, int]  # its bundle, and its place there
-    is_one_list: bool  # its whole bundle is, with `unbatch`
-    mark: object = None
-    seconds: float = 0.0
-    still_seconds: float = 0.0
+    is_one_list: bool  # its whole bundle is
+    age: StallClock
+    standstill: StallClock
     is_stalled: bool = False
     was_told: bool = False
 
@@ -51,31 +48,40 @@ class Stalls:
     @property
     def is_unhealthy(self) -> bool:
         limit = self._config().unhealthy_after
-        return limit is not None and any(call.still_seconds >= limit for call in self._calls.values())
+        return limit is not None and any(call.standstill.seconds >= limit for call in self._calls.values())
 
     def watch(self) -> None:
         if not self._timer.is_set and not self._engine.group.is_closing:
-            config = self._config()
-            self._timer.set(sampling_period(min(config.stall_after, config.unhealthy_after or config.stall_after)))
+            self._timer.set(self._period)
+
+    @property
+    def _period(self) -> float:
+        config = self._config()
+        return sampling_period(min(config.stall_after, config.unhealthy_after or config.stall_after))
 
     def held_by(self, process: object) -> dict[str, Any]:
         """Its oldest call, as of the last `sample`."""
         lanes = [lane for lane, call in self._calls.items() if call.process is process]
         if not lanes:
             return {}
-        lane = max(lanes, key=lambda each: self._calls[each].seconds)
+        lane = max(lanes, key=lambda each: self._calls[each].age.seconds)
         call = self._calls[lane]
         index, item = _item_of(lane, call)
-        return {"item_index": index, "item": item, "busy_seconds": round(call.seconds, 1), "stalled": call.is_stalled}
+        return {
+            "item_index": index,
+            "item": item,
+            "busy_seconds": round(call.age.seconds, 1),
+            "stalled": call.is_stalled,
+        }
 
     def sample(self) -> None:
         now, earlier, self._calls = time.monotonic(), self._calls, {}
-        elapsed, self._sampled_at = min(now - self._sampled_at, _LONGEST_STEP), now
+        elapsed, self._sampled_at = now - self._sampled_at, now
         for worker_set in self._engine.worker_sets[1:]:
             for lane in worker_set.ledger.lanes.busy:
                 process = worker_set.processes.get(lane.worker.index)
                 if process is not None and lane.bundles[0].calls and not lane.bundles[0].finished:
-                    is_one_list = worker_set.ledger.policy.unbatch
+                    is_one_list = worker_set.ledger.policy.counts_singly
                     self._calls[lane] = self._follow(process, lane, earlier.get(lane), elapsed, is_one_list)
         if self._calls:
             self.watch()
@@ -85,18 +91,15 @@ class Stalls:
     ) -> _Call:
         identity, mark = (lane.bundles[0].id, process.call_in(lane)), (process.mark(lane), lane.bundles[0].received)
         if call is None or call.identity != identity:
-            return _Call(process, identity, is_one_list, mark)
-        call.seconds += elapsed
-        if mark != call.mark or lane.waiting:
-            call.mark, call.still_seconds, call.is_stalled = mark, 0.0, False
-            return call
-        call.still_seconds += elapsed
-        if not call.is_stalled and call.still_seconds >= self._config().stall_after:
-            call.is_stalled = True
-            if not call.was_told:
-                call.was_told, self.count = True, self.count + 1
-                self._telling.add(task := asyncio.create_task(_tell(call, *_item_of(lane, call))))
-                task.add_done_callback(self._telling.discard)
+            call = _Call(process, identity, is_one_list, StallClock(self._period), StallClock(self._period))
+        call.age.note(identity, elapsed)
+        call.is_stalled = (
+            call.standstill.note(object() if lane.waiting else mark, elapsed) >= self._config().stall_after
+        )
+        if call.is_stalled and not call.was_told:
+            call.was_told, self.count = True, self.count + 1
+            self._telling.add(task := asyncio.create_task(_tell(call, *_item_of(lane, call))))
+            task.add_done_callback(self._telling.discard)
         return call
 
 
@@ -109,7 +112,7 @@ def _item_of(lane: Lane, call: _Call) -> tuple[int, str | None]:
 
 
 async def _tell(call: _Call, index: int, item: str | None) -> None:
-    spec, seconds = call.process.spec, describe_duration(call.still_seconds)
+    spec, seconds = call.process.spec, describe_duration(call.standstill.seconds)
     where = f"{spec.name} (stage {spec.stage}, item {index}{'' if item is None else f': {item}'})"
     stacks = await call.process.stacks()
     log("warning", f"{where} is stuck: no progress for {seconds}\n{stacks}", process=spec.name, item_index=index)

@@ -13,7 +13,7 @@ from supervisor._config.config import Config
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.frontier import done_before, frontier, unfinished_count
-from supervisor._core.dataflow.ledger import Verdict
+from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.dataflow.writes import Receipt, Written
 from supervisor._core.report import Failure
 from supervisor._daemon.resume.positions import FileNote, Positions, with_checksums
@@ -108,7 +108,7 @@ class Checkpointer:
         is_redoing = bool(self.skips.being_redone)  # then origins are those of earlier times
         flow = self._engine.flow
         for chunk in receipts:
-            if flow.ledgers[-1].gathering is not None:
+            if flow.gathering is not None:
                 for origin, receipt in zip(chunk.origins, items.decode(chunk, None), strict=True):
                     self._note_write(origin, receipt)
             elif self._checkpoint is not None and not is_redoing:
@@ -259,7 +259,7 @@ class Checkpointer:
 
     def _keep(self, worker_set: WorkerSet, verdict: Verdict, call: Bundle, failure: Failure) -> None:
         self._notes.drain()  # for the paths of its items
-        is_a_write = worker_set.ledger.gathering is not None and failure.item is None
+        is_a_write = worker_set.ledger.feed is self._engine.flow.gathering and failure.item is None
         if not (is_a_write or self.skips.being_redone):
             failure.place = self._positions.place_of(call.item_index)
         self.skips.note_call(worker_set, verdict, call, failure)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from supervisor._core.dataflow.bundle import Bundle
-from supervisor._core.dataflow.ledger import Verdict
+from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.wording import gist
 from supervisor._core.limits import MAX_ERRORS_IN_HISTORY
 from supervisor._core.report import Failure

@@ -36,10 +36,10 @@ class Watchdog(Generic[K]):
     def _sample(self) -> None:
         elapsed = time.monotonic() - self._sampled_at
         marks = self._marks()
-        self._clocks = {key: self._clocks.get(key) or StallClock(self._limit) for key in marks}
+        self._clocks = {key: self._clocks.get(key) or StallClock(sampling_period(self._limit)) for key in marks}
         running = {key: mark for key, mark in marks.items() if mark is not PAUSED}
         if running:
             self.wake()
         for key, mark in running.items():
-            if self._clocks[key].has_run_out(mark, elapsed):
+            if self._clocks[key].note(mark, elapsed) >= self._limit:
                 self._on_stall(key)

@@ -15,7 +15,7 @@ from supervisor._runtime.group.preloader import Preloader
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.on_ray.actor_process import ActorProcess
-from supervisor._runtime.workers.backend import Backend
+from supervisor._runtime.workers.worker_spec import Backend
 from supervisor._wire.shipping import ship
 
 _LINGER_SECONDS = 0.15  # a call through Ray costs each end about a millisecond

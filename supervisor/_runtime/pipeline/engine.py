@@ -5,12 +5,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from supervisor._core.dataflow.backlog import Supply
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import PICKLES, Chunk
+from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.flow import Flow
 from supervisor._core.dataflow.frontier import taken_before
-from supervisor._core.dataflow.ledger import Verdict
+from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence, weigh
 from supervisor._core.limits import MAX_BUNDLE_CALLS, MIB
 from supervisor._core.report import Failure
@@ -79,15 +79,13 @@ class Engine:
     def _take_in(self, layout: Layout) -> None:
         names = (spec.stage or "" for _, spec in layout.stages)
         self.meter = Meter(dict(zip(names, self.flow.ledgers[1:], strict=True)))
-        self._has_deadlines = any(
-            each.batch_wait or each.shards or each.retry_backoff or each.max_rate for each, _ in layout.stages
-        )
+        self._has_deadlines = any(policy.is_timed for policy, _ in layout.stages)
 
     def _scale_afresh(self) -> None:
         if self._autoscaling is not None:
             self._autoscaling.close()
         self._autoscaling = None
-        if any(each.spec.least for each in self.worker_sets):
+        if any(each.ledger.policy.least_workers for each in self.worker_sets):
             from supervisor._runtime.workers.autoscaling import Autoscaling
 
             self._autoscaling = Autoscaling(self.group, self.worker_sets)
@@ -244,10 +242,13 @@ class Engine:
             self.on_failed_call(worker_set, verdict, call, failure)
         if worker_set.ledger is self.flow.source:
             failure.item_index = None if failure.item is None else self.flow.source.next_source_index
-        elif worker_set.ledger.gathering is not None and failure.item is None:  # it is a write, and no row, that failed
+        elif (
+            worker_set.ledger.feed is self.flow.gathering and failure.item is None
+        ):  # it is a write, and no row, that failed
             failure.item_index = None
         elif call is not None and failure.item is None:
-            describe_item(self.group, self.arena_owner.arena, failure, call.items, batched=worker_set.spec.batched)
+            batched = worker_set.ledger.policy.stage.batch is not None
+            describe_item(self.group, self.arena_owner.arena, failure, call.items, batched=batched)
         if verdict is Verdict.SKIP:
             findings.skip(failure)
         elif call is None and self._is_draining:  # in a call beyond the failed one, so the drain goes on

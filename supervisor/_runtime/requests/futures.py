@@ -10,7 +10,15 @@ from concurrent.futures import Future, InvalidStateError
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
+from supervisor._core.dataflow.chunk import Chunk
+from supervisor._core.failure.blame import Evidence
+from supervisor._core.failure.wording import where
+from supervisor._core.report import Failure
+from supervisor._runtime.group.findings import exception_for, log_failure
 from supervisor._runtime.loop.embedding import refuse_fork
+from supervisor._runtime.requests.router import Request, Result
+from supervisor._wire import items
+from supervisor._wire.arena import Arena
 
 T = TypeVar("T")
 
@@ -80,25 +88,37 @@ class AnyFuture(Protocol):
     def cancelled(self) -> bool: ...
 
 
-class _Nobody:
-    """The future of a request that is ours."""
+class FutureRequest(Request):
+    """Errors leave its item and its arguments out: in a server they are its users' data."""
 
-    def set_result(self, _: object) -> None:
-        pass
+    name: str | None = None  # of a pool's function
+    definitions: object = None  # held for as long as a worker may have to read them
 
-    set_exception = set_result
+    def __init__(self, number: int, chunk: Chunk, future: AnyFuture) -> None:
+        self.number, self.chunk, self.future = number, chunk, future
 
-    def cancel(self) -> bool:
-        return False
+    def begin(self) -> bool:
+        return self.future.begin() if isinstance(self.future, PoolFuture) else not self.future.cancelled()
 
-    cancelled = cancel
+    def succeed(self, result: Result, arena: Arena | None) -> None:
+        try:
+            value = items.decode_item(result.packed, arena)
+        except Exception as error:
+            made = Failure(process=result.maker, kind="exception", message="", item_index=self.number, item=self.name)
+            error.add_note(f"while unpickling a result that was made {where(made)}")
+            settle(self.future, None, error.with_traceback(None))
+        else:
+            settle(self.future, value, None)
 
+    def fail(self, evidence: Evidence, mark: int) -> None:
+        evidence.failure.item = self.name
+        if evidence.failure.kind != "exception":
+            log_failure("warning", evidence.failure, "; replacing it")
+        if not self.future.cancelled():
+            settle(self.future, None, exception_for(evidence))
 
-NOBODY: Any = _Nobody()
-
-
-def begin(future: AnyFuture) -> bool:
-    return future.begin() if isinstance(future, PoolFuture) else not future.cancelled()
+    def give_up(self, error: BaseException) -> None:
+        settle(self.future, None, error)
 
 
 def settle(future: AnyFuture, result: object, error: BaseException | None) -> None:

@@ -9,16 +9,16 @@ from typing import Any
 from supervisor._child.workers.stepping import End
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.drop import DROP
-from supervisor._runtime.requests.futures import NOBODY
+from supervisor._runtime.requests.futures import FutureRequest
+from supervisor._runtime.requests.router import Request
 from supervisor._runtime.requests.shared_runner import SharedRunner
-from supervisor._runtime.requests.stage_queue import SharedRequest
 
 
 class _Place:
     """A request's future, and its place in the order."""
 
     def __init__(self, on_done: Callable[[], None]) -> None:
-        self.request: SharedRequest | None = None  # until it is done
+        self.request: Request | None = None  # until it is done
         self.outcome: tuple[Any, BaseException | None] | None = None
         self.is_waiting = False  # its generator, to go on
         self._on_done = on_done
@@ -32,11 +32,17 @@ class _Place:
         self.set_result(None, error)
 
     def cancel(self) -> bool:
-        """A stream goes on to what it has admitted, whatever the shutdown."""
         return False
 
-    def cancelled(self) -> bool:
-        return False
+    cancelled = cancel
+
+
+class _StreamRequest(FutureRequest):
+    client: "OpenStream"
+    future: _Place
+
+    def branch(self, chunk: Chunk) -> Request:
+        return self.client.note_yield(self.future, chunk)
 
 
 class OpenStream:
@@ -77,24 +83,24 @@ class OpenStream:
         self._feeding.cancel()
         self._runner.streams.discard(self._note_end)
         places, self._places = self._places, deque()
-        if (router := self._runner.router) is not None and not router.group.is_closing:
+        if (router := self._runner.router).is_open:
             for request in filter(None, (place.request for place in places)):
                 router.drop(request)
-            router.group.reactor.call(router.pump)
+            router.call(router.pump)
 
-    def note_yield(self, request: SharedRequest, result: SharedRequest) -> None:
-        place = request.future
-        assert isinstance(place, _Place)
-        self._places.insert(self._places.index(place), self._new_place(result))
-        place.is_waiting = True
+    def note_yield(self, place: _Place, chunk: Chunk) -> Request:
+        result = self._new_request(chunk)
+        result.has_begun = place.is_waiting = True
+        self._places.insert(self._places.index(place), result.future)
         self._waiting += 1
         self._let_generators_go_on(hands_out=False)
+        return result
 
-    def _new_place(self, request: SharedRequest) -> _Place:
-        place = request.future = _Place(self._note_done)
-        place.request = request
+    def _new_request(self, chunk: Chunk) -> _StreamRequest:
+        request = _StreamRequest(next(self._runner.router.numbers), chunk, _Place(self._note_done))
+        request.client, request.future.request = self, request
         self._unfinished += 1
-        return place
+        return request
 
     def _note_done(self) -> None:
         self._unfinished -= 1
@@ -104,40 +110,38 @@ class OpenStream:
     def _let_generators_go_on(self, *, hands_out: bool = True) -> None:
         """While there is room; but the first never waits for what is behind it."""
         router, window, is_first = self._runner.router, self._runner.window, True
-        if not self._waiting or router is None or router.group.is_closing:
+        if not self._waiting or not router.is_open:
             return
         for at, place in enumerate(self._places):
-            if place.request is not None and place.request.worker is not None:
+            if place.request is not None and place.request.pin is not None:
                 if place.is_waiting and (at if is_first else len(self._places)) < window:
                     place.is_waiting = False
                     self._waiting -= 1
                     router.go_on(place.request)
                 is_first = False
         if hands_out:
-            router.group.reactor.call(router.hand_out)
+            router.call(router.hand_out)
 
     @property
     def _may_read(self) -> bool:
         """Once half of `max_pending` is in use, each stream keeps to its share, and single requests have one too."""
         runner = self._runner
-        share = max(runner.max_pending // (len(runner.streams) + 1), 1)
-        is_quiet = len(runner.admitted) < runner.max_pending // 2
+        share = max(runner.router.max_pending // (len(runner.streams) + 1), 1)
+        is_quiet = len(runner.router.admitted) < runner.router.max_pending // 2
         return len(self._places) < runner.window and (is_quiet or self._unfinished < share)
 
     async def _feed(self, chunks: AsyncGenerator[Chunk, None]) -> None:
-        runner = self._runner
+        runner, router = self._runner, self._runner.router
         try:
             await runner.started.wait()
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    if runner.refusal is not None or (router := runner.router) is None:
-                        assert runner.refusal is not None
+                    if runner.refusal is not None:
                         raise runner.refusal()
-                    request = SharedRequest(NOBODY, chunk, next(runner.numbers), client=self)
-                    self._places.append(self._new_place(request))
+                    self._places.append((request := self._new_request(chunk)).future)
                     router.unadmitted.append(request)
                     del chunk, request
-                    router.group.reactor.call(router.hand_out)
+                    router.call(router.hand_out)
                     while not self._may_read:
                         self._has_room.clear()
                         await self._has_room.wait()

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from supervisor._child.workers import pool_definitions
-from supervisor._child.workers.pool_lane import Invocation
+from supervisor._child.workers import pool_calls
+from supervisor._child.workers.pool_calls import Invocation
 from supervisor._core.dataflow.chunk import Chunk, Slot
 from supervisor._runtime.requests.sent_definitions import Edition, SentDefinitions
 from supervisor._runtime.workers.arena_owner import ArenaOwner
@@ -96,7 +96,7 @@ class _CallPickler(shipping.Pickler):
             return self.reducer_override(self.sent.edition_of(definition))
         arguments = (self.sent.template_for(definition), definition.__closure__)
         attributes = {name: getattr(definition, name) for name in _FUNCTION_ATTRIBUTES}
-        return pool_definitions.make_function, arguments, attributes, None, None, definitions.set_attributes
+        return pool_calls.make_function, arguments, attributes, None, None, definitions.set_attributes
 
 
 def _is_plain(call: Invocation) -> bool:

@@ -1,24 +1,19 @@
 """What is particular to a pool, in the way in: a request is a function with its arguments."""
 
-import math
 import pickle
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from supervisor._child.workers import pool_lane
-from supervisor._child.workers.pool_lane import Invocation
-from supervisor._core.dataflow.backlog import Backlog
-from supervisor._core.dataflow.ledger import Ledger
-from supervisor._core.dataflow.policy import Policy
-from supervisor._core.options import name_of
-from supervisor._runtime.group.group import Group
-from supervisor._runtime.loop.loop_thread import LoopThread
-from supervisor._runtime.requests.futures import AnyFuture
-from supervisor._runtime.requests.router import PoolRequest, Router
+from supervisor._child.workers.pool_calls import Invocation
+from supervisor._core.dataflow.policy import Policy, Role
+from supervisor._core.options import Stage, name_of
+from supervisor._runtime.group.background import Background
+from supervisor._runtime.requests.futures import AnyFuture, FutureRequest
 from supervisor._runtime.requests.runner import Runner
-from supervisor._runtime.workers.worker_spec import WorkerSpec
+from supervisor._runtime.workers.worker_spec import Backend, WorkerSpec, worker_names
 from supervisor._wire import items, shipping
-from supervisor._wire.protocol import Assignment
+from supervisor._wire.protocol import Assignment, options_of
 from supervisor._wire.wrapper import add_note
 
 
@@ -37,47 +32,55 @@ class PoolStats:
     queued: int
 
 
-class PoolRunner(Runner[PoolRequest]):
+class PoolRunner(Runner):
     noun = "pool"
 
     def __init__(
         self,
-        spec: WorkerSpec,
+        stage: Stage,
+        workers: int,
         setup: Invocation | None,
         max_pending: float,
         *,
         kills: bool,
-        loop_thread: LoopThread | None,
+        background: Background | None,
     ) -> None:
-        super().__init__(max_pending=max_pending, cancels_running=kills, loop_thread=loop_thread)
-        policy = Policy(workers=len(spec.names), ordered=False, max_skipped=math.inf, single_calls=True)
-        self._ledger = Ledger(policy, Backlog())
-        try:  # every replacement needs it too
-            self._setup = None if setup is None else self.packer.pack(setup, shares_memory=True)
-        except Exception as error:
-            self.arena_owner.close()
-            error.add_note("while pickling the initializer and its arguments")
-            raise
-        assignment = Assignment(pool_lane.serve, {"setup": self._setup and items.detach(self._setup[0])}, is_pool=True)
-        if spec.backend.preloads and setup is not None:
-            assignment = assignment._replace(preloaded=shipping.ship(setup[0]))
-        self._worker_spec = replace(spec, assignment=pickle.dumps(assignment))
+        self.cancels_running = kills
+        self._policy = Policy(stage, Role.REQUESTS, workers, ordered=False)
+        self._setup = setup
+        super().__init__(max_pending, kills=kills, background=background)
 
     def stats(self) -> PoolStats:
-        lanes = self._ledger.lanes
-        return PoolStats(ready=len(lanes.workers), busy=len(lanes.busy), queued=len(self.queue))
+        lanes, admitted = self.router.stages[0].ledger.lanes, list(self.router.admitted.values())
+        return PoolStats(len(lanes.workers), len(lanes.busy), queued=sum(not each.has_begun for each in admitted))
 
-    def _make_router(self, group: Group) -> Router:
-        return Router(group, self, self._ledger, self._worker_spec, kills=self._cancels_running)
+    def _lay_out(self) -> Sequence[tuple[Policy, WorkerSpec]]:
+        stage, setup, self._setup = self._policy.stage, self._setup, None
+        try:  # every replacement needs it too
+            self._packed_setup = None if setup is None else self.packer.pack(setup, shares_memory=True)
+        except Exception as error:
+            error.add_note("while pickling the initializer and its arguments")
+            raise
+        assignment = Assignment(
+            options_of(stage, kwargs={"setup": self._packed_setup and items.detach(self._packed_setup[0])}),
+            Role.REQUESTS,
+            answers_the_sender=True,
+            preloaded=shipping.ship(setup[0]) if stage.preload and setup is not None else None,
+        )
+        names, backend = worker_names(self._policy.workers), Backend(preloads=stage.preload)
+        return [(self._policy, WorkerSpec(names=names, assignment=pickle.dumps(assignment), backend=backend))]
 
-    def _make_request(self, number: int, future: AnyFuture, call: Any) -> PoolRequest:
+    def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
         name = name_of(call[0])
         try:
-            return PoolRequest(future, *self.packer.pack(call), name)
+            chunk, definitions = self.packer.pack(call)
         except Exception as error:
             add_note(error, f"while pickling a call to {name} and its arguments")
             raise
+        request = FutureRequest(number, chunk, future)
+        request.name, request.definitions = name, definitions
+        return request
 
     def _end(self) -> None:
-        self._setup = None
+        self._packed_setup = None
         super()._end()

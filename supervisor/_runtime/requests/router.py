@@ -1,138 +1,384 @@
-"""A running pool: requests wait here for a free worker, and each outcome goes to its own future."""
+"""Taking requests from stage to stage, for as long as somebody waits for them.
 
+A pool is one stage. So is a loader, which pins a request to the worker that has its copy of the dataset. A shared
+pipeline has any number, and pins each step of a generator to the worker that began it.
+"""
+
+import asyncio
+import itertools
+import math
 import time
 from collections import deque
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
+from supervisor._child.workers.stepping import Close, End, Next
+from supervisor._core.callables import is_generator
 from supervisor._core.dataflow.bundle import Bundle
-from supervisor._core.dataflow.chunk import Chunk
-from supervisor._core.dataflow.lanes import Worker
-from supervisor._core.dataflow.ledger import Ledger, Verdict
+from supervisor._core.dataflow.chunk import PICKLES, Chunk
+from supervisor._core.dataflow.feeds.backlog import Backlog
+from supervisor._core.dataflow.feeds.feed import Supply
+from supervisor._core.dataflow.feeds.request_queue import Queued, RequestQueue
+from supervisor._core.dataflow.ledger import Ledger
+from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.verdict import Verdict
+from supervisor._core.drop import DROP
 from supervisor._core.failure.blame import Evidence
-from supervisor._core.lifecycle import State
+from supervisor._core.limits import MAX_BUNDLE_CALLS
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
-from supervisor._runtime.requests import futures
-from supervisor._runtime.requests.outcomes import deliver_failure, deliver_result, note_lost_worker
-from supervisor._runtime.requests.pool_process import Answer, PoolProcess
-from supervisor._runtime.requests.runner import Request, Runner
+from supervisor._runtime.loop.reactor import Timer
+from supervisor._runtime.workers.arena_owner import ArenaOwner
+from supervisor._runtime.workers.autoscaling import Autoscaling
 from supervisor._runtime.workers.worker_set import WorkerSet
 from supervisor._runtime.workers.worker_spec import WorkerSpec
+from supervisor._wire import items, page, shipping
+from supervisor._wire.arena import Arena
+
+_NEXT, _CLOSE, _END, _DROP = map(shipping.dumps, (Next, Close, End, DROP))
+_RECENT_REQUESTS = 2048
 
 
-@dataclass(slots=True, eq=False)
-class PoolRequest(Request):
-    definitions: object  # held for as long as a worker may have to read them
-    name: str  # of the function. Errors leave the arguments out: in a server they are its users' data
+class Result(NamedTuple):
+    packed: bytes | Chunk
+    maker: str  # the name of the process
+
+
+class Request(Queued):
+    """One of these methods is called at its end, in the loop's thread. As it is, nobody waits for it."""
+
+    stage = 0
+
+    def succeed(self, result: Result, arena: Arena | None) -> None:
+        pass
+
+    def fail(self, evidence: Evidence, mark: int) -> None:
+        """Also if it is no longer wanted. `mark` is how far its call had come, as that noted in the status page."""
+
+    def give_up(self, error: BaseException) -> None:
+        pass
+
+    def branch(self, chunk: Chunk) -> "Request | None":
+        """Its generator has given a result, and waits for `go_on`. Returns the request that the result becomes."""
+        return None
+
+
+class RoutedStage:
+    """Any thread may read its counts."""
+
+    def __init__(self, policy: Policy, spec: WorkerSpec) -> None:
+        self.spec = spec
+        self.queue, self.results = RequestQueue(), Backlog()
+        self.results.wanted = MAX_BUNDLE_CALLS  # `max_pending` is the bound
+        self.ledger = Ledger(policy, self.queue, self.results)
+        self.generates = is_generator(policy.stage.call)
+        self.done = 0  # requests
+        self.seconds: deque[float] = deque(maxlen=_RECENT_REQUESTS)  # from joining its queue to a result
+
+
+class _Failed(NamedTuple):
+    place: int
+    numbers: Sequence[int]
+    evidence: Evidence
+    mark: int
 
 
 class Router:
-    """The ledger gets a request only when a worker is free, so until then it can be cancelled."""
+    """Any thread may `admit` and `withdraw`, also before `open`. All else is for the loop's thread.
+
+    With `kills`, a worker is killed when nobody waits for any of its calls.
+    """
 
     def __init__(
-        self, group: Group, runner: Runner[PoolRequest], ledger: Ledger, spec: WorkerSpec, *, kills: bool
+        self,
+        loop: asyncio.AbstractEventLoop,
+        arena_owner: ArenaOwner,
+        stages: Sequence[tuple[Policy, WorkerSpec]],
+        *,
+        max_pending: float = math.inf,
+        kills: bool = False,
     ) -> None:
-        self.group = group
-        self._answers: deque[Answer] = deque()
-        backend = replace(spec.backend, make_worker=partial(PoolProcess, self._answers.append))
-        self.worker_set = WorkerSet(group, runner.arena_owner, ledger, replace(spec, backend=backend), self)
-        self.worker_sets = [self.worker_set]
-        self._arena_owner = runner.arena_owner
-        self._ledger = ledger
-        self._queue, self._admitted, self._on_idle = runner.queue, runner.admitted, runner.note_idle
+        self.stages = [RoutedStage(policy, spec) for policy, spec in stages]
+        self.max_pending = max_pending
+        self.numbers = itertools.count()
+        # Each change to these two is a single step.
+        self.admitted: dict[int, Request] = {}  # and neither done nor withdrawn
+        self.arrivals: deque[Request] = deque()  # those that the loop has yet to see
+        self.unadmitted: deque[Request] = deque()  # of streams, which wait for room
+        self.has_open_streams: Callable[[], bool] = lambda: False
+        self.on_idle: Callable[[], None] = lambda: None
+        self.is_open = False
+        self.worker_sets: list[WorkerSet] = []
+        self._loop = loop
+        self._arena_owner = arena_owner
         self._kills = kills
-        self._running: dict[int, PoolRequest] = {}
-        self._unwanted: dict[int, PoolRequest] = {}  # still with a worker
-        self._failed: deque[tuple[int, Evidence]] = deque()
+        self._taken: dict[int, Request] = {}  # of the admitted, those that the loop has seen
+        self._unwanted: dict[int, Request] = {}  # withdrawn, and still with a worker
+        self._timers: dict[int, asyncio.TimerHandle] = {}
+        self._failed: deque[_Failed] = deque()
+        self._is_timed = any(policy.is_timed for policy, _ in stages)
+        self._autoscaling: Autoscaling | None = None
 
-    @property
-    def wants_to_hear(self) -> bool:
-        return bool(self._ledger.lanes.with_idle_lane)
+    # From any thread
 
-    def pump(self) -> None:
-        if self.group.is_closing:
-            return
-        # Workers first: they should not stand idle while results are unpickled and callbacks run.
-        self._arena_owner.collect()
-        if self._queue or self._ledger.reruns.bundles:
-            self.hand_out()
-        self._deliver()
-        if not self._running and not self._queue:
-            self._on_idle()
-
-    def hand_out(self) -> None:
-        ledger = self._ledger
-        if ledger.reruns.bundles:  # taken back from a worker that died before it began
-            ledger.dispatch(time.monotonic())
-        while self._queue and (worker := self._free_worker()):
-            try:
-                number, request = self._queue.popitem(last=False)
-            except KeyError:  # another thread has just cancelled it
-                break
-            if futures.begin(request.future):
-                self._running[number] = request
-                request.chunk.origins = range(number, number + 1)
-                ledger.start_bundle(worker.idle[-1], [request.chunk])
-        self.worker_set.timeouts.watch_calls()
+    def admit(self, request: Request) -> bool:
+        """Returns whether to `hand_out` now. Otherwise the next worker to come free will find it."""
+        request.queued_at = time.monotonic()
+        self.admitted[request.number] = request
+        self.arrivals.append(request)
+        return bool(self.stages[0].ledger.lanes.with_idle_lane or request.deadline or self._autoscaling)
 
     def withdraw(self, number: int) -> None:
-        request = self._running.pop(number, None)
-        if request is not None and self._kills and (worker := self._ledger.abandon_call(number)):
-            self.worker_set.processes[worker.index].kill()
-        elif request is not None:
-            self._unwanted[number] = request
+        """Nobody waits for it any more."""
+        if (request := self.admitted.pop(number, None)) is not None:
+            request.is_wanted = False
+            self.soon(partial(self._withdraw, request))
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Never at once: the collector may have brought us here from the middle of our own work."""
+        with suppress(RuntimeError):  # the loop has closed, after we did
+            self._loop.call_soon_threadsafe(self.call, action)
+
+    # Its life
+
+    def open(self, group: Group) -> None:
+        self._group, self.is_open = group, True
+        self.worker_sets = [WorkerSet(group, self._arena_owner, each.ledger, each.spec, self) for each in self.stages]
+        self._call_due = Timer(group.reactor, self.pump)
+        if any(each.ledger.policy.least_workers for each in self.stages):
+            self._autoscaling = Autoscaling(group, self.worker_sets, self._may_shrink)
+
+    async def start_workers(self) -> None:
+        """Returns when all have initialised, or the group is stopping."""
+        for worker_set in self.worker_sets:
+            await worker_set.start()
+        for worker_set in self.worker_sets:
+            await worker_set.wait_until_ready()
+
+    def expect_no_more(self) -> None:
+        for stage in self.stages:
+            stage.queue.supply = Supply.ENDED
         self.pump()
 
-    def give_up(self) -> list[PoolRequest]:
-        self._deliver()
-        requests = list(self._running.values())
-        self._running.clear()
+    def close(self, error: Callable[[], BaseException]) -> None:
+        """Deliver what has arrived, and give every other request an error."""
+        if self.is_open:
+            self.is_open = False
+            self._call_due.cancel()
+            self._deliver(self._pass_on())
+        requests = [*list(self.admitted.values()), *self.unadmitted]
+        self.arrivals.clear()
+        self.unadmitted.clear()
         self._unwanted.clear()
-        return requests
+        for stage in self.stages:
+            stage.queue.clear()
+        for request in requests:
+            self._conclude(request)
+            request.give_up(error())
+
+    def dismiss_workers(self) -> None:
+        for worker_set in self.worker_sets:
+            worker_set.dismiss()
+
+    def call(self, action: Callable[[], object]) -> None:
+        if self.is_open:
+            self._group.reactor.call(action)
+
+    # Requests on their way
+
+    def pump(self) -> None:
+        if not self.is_open or self._group.is_closing:
+            return
+        self._arena_owner.collect()
+        # Workers first: they should not stand idle while results are unpickled and callbacks run.
+        finished, has_failures = self._pass_on(), bool(self._failed)
+        if self._unwanted and not has_failures:
+            self._let_go_of_unwanted()
+        self.hand_out()
+        self._deliver(finished)
+        if has_failures:
+            self.pump()
+        elif self.unadmitted:
+            self.hand_out()
+        elif not self.admitted:
+            self.on_idle()
+
+    def hand_out(self) -> None:
+        if not self.is_open or self._group.is_closing:
+            return
+        now = time.monotonic()
+        while self.unadmitted and len(self.admitted) < self.max_pending:
+            self._enter(self.unadmitted.popleft())
+        while self.arrivals:
+            if (request := self.arrivals.popleft()).is_wanted:
+                self._taken[request.number] = request
+                self.stages[0].queue.add(request)
+                if request.deadline is not None:
+                    expire = partial(self._expire, request)
+                    self._timers[request.number] = self._group.reactor.call_later(request.deadline - now, expire)
+        for worker_set in self.worker_sets:
+            if worker_set.ledger.has_work:
+                worker_set.ledger.dispatch(now)
+                worker_set.timeouts.watch_calls()
+        if self._is_timed and (due := [at for each in self.stages if (at := each.ledger.next_deadline(now))]):
+            self._call_due.set(max(min(due) - now, 0.001))
+        if self._autoscaling is not None:
+            self._autoscaling.note(now)
+
+    def go_on(self, request: Request) -> None:
+        """With a generator that waits. It was admitted once, so it does not wait for room."""
+        request.chunk = items.chunk_of(_NEXT)
+        self._enter(request)
+
+    def drop(self, request: Request) -> None:
+        """A request of a stream that has been closed. `pump` afterwards."""
+        if request in self.unadmitted:
+            self.unadmitted.remove(request)
+        if request.pin is not None and not request.is_running:
+            self._conclude(request)
+            self._close_generator(request.number, request.stage, request.pin)
+        else:
+            self._forget(request)
 
     def on_verdict(self, worker_set: WorkerSet, verdict: Verdict, call: Bundle | None, evidence: Evidence) -> None:
-        if verdict is Verdict.SKIP:
-            assert call is not None
+        process = next(each for each in worker_set.processes.values() if each.spec.name == evidence.failure.process)
+        if not self.is_open and not self._group.is_closing:  # a loader's workers of an earlier epoch
+            return
+        if verdict is Verdict.SKIP and call is not None:
             # For `pump`: the worker set is half way through its bookkeeping, and a future's callback may do anything.
-            self._failed.append((call.item_index, evidence))
+            place = self.worker_sets.index(worker_set)
+            self._failed.append(_Failed(place, call.origins, evidence, process.page.words[page.SAMPLE]))
+        elif process.worker.is_spent:  # it was on its way out, and will be replaced as planned
+            log_failure("warning", evidence.failure)
         else:
-            note_lost_worker(self.group, worker_set, evidence)
+            self._group.fail(evidence)
 
-    def _free_worker(self) -> Worker | None:
-        """The one that was last in use, whose caches are warm."""
-        if self.group.is_closing:
-            return None
-        while worker := next(reversed(self._ledger.lanes.with_idle_lane), None):
-            if self.worker_set.processes[worker.index].state is State.RUNNING:
-                return worker
-            self._ledger.retire(worker)  # its call ended just as it was being killed
-            self._ledger.remove(worker, time.monotonic())
-        return None
+    def _enter(self, request: Request) -> None:
+        request.is_wanted, request.queued_at = True, time.monotonic()
+        self.admitted[request.number] = self._taken[request.number] = request
+        self.stages[request.stage].queue.add(request)
 
-    def _deliver(self) -> None:
-        while self._answers:
-            self._deliver_result(*self._answers.popleft())
-        while self._failed:
-            self._deliver_failure(*self._failed.popleft())
+    def _conclude(self, request: Request) -> bool:
+        """Returns whether it was still wanted."""
+        was_wanted, request.is_wanted = request.is_wanted, False
+        if self._taken.get(request.number, request) is request:  # and not the one that closes its generator
+            self.admitted.pop(request.number, None)
+            self._taken.pop(request.number, None)
+        if self._timers and (timer := self._timers.pop(request.number, None)):
+            timer.cancel()
+        return was_wanted
 
-    def _conclude(self, number: int) -> PoolRequest | None:
-        """The request, if it is still wanted."""
-        self._admitted.pop(number, None)
-        if (request := self._running.pop(number, None)) is None:
-            self._unwanted.pop(number, None)
+    def _forget(self, request: Request) -> None:
+        self._conclude(request)
+        if request.is_running:
+            self._unwanted[request.number] = request
+        elif request.stage < len(self.stages):
+            self.stages[request.stage].queue.remove(request)
+
+    def _withdraw(self, request: Request) -> None:
+        self._forget(request)
+        self.pump()
+
+    def _expire(self, request: Request) -> None:
+        self._forget(request)
+        request.give_up(
+            TimeoutError(f"the request's timeout ran out at the stage {self.stages[request.stage].spec.stage}")
+        )
+        self.pump()
+
+    def _let_go_of_unwanted(self) -> None:
+        held: set[int] = set()
+        for stage, worker_set in zip(self.stages, self.worker_sets, strict=True):
+            stage.ledger.drop_retries(self.admitted.__contains__)
+            # A generator's worker holds those of other streams too.
+            if self._kills and not stage.generates:
+                for worker in stage.ledger.drop_workers(self.admitted.__contains__):
+                    worker_set.processes[worker.index].kill()
+            held.update(number for bundle in stage.ledger.open_bundles for number in bundle.origins)
+        self._unwanted = {number: each for number, each in self._unwanted.items() if number in held}
+
+    def _may_shrink(self, worker_set: WorkerSet) -> bool:
+        generates = self.stages[self.worker_sets.index(worker_set)].generates
+        return not (generates and (self.has_open_streams() or self.admitted))
+
+    # Their results
+
+    def _pass_on(self) -> list[tuple[Request, Result]]:
+        """Put each result into the next stage's queue. Returns the requests that have been through all."""
+        finished = []
+        for place, stage in enumerate(self.stages):
+            while stage.results.count:
+                (chunk,) = stage.results.take(1)
+                stage.ledger.answers.append((chunk.origins[0], chunk, chunk.maker))
+            while stage.ledger.answers:
+                number, packed, maker = stage.ledger.answers.popleft()
+                request, result = self._take_back(number, stage), Result(packed, maker)
+                stage.done += not stage.generates
+                if stage.generates:
+                    request = self._after_step(number, request, result, place)
+                if request is not None and (outcome := self._send_on(request, result, place + 1)):
+                    finished.append((request, outcome))
+        return finished
+
+    def _take_back(self, number: int, stage: RoutedStage) -> Request | None:
+        """From a worker. None if it has been forgotten."""
+        if (request := self._taken.get(number)) is not None:
+            request.is_running = False
+            stage.seconds.append(time.monotonic() - request.queued_at)
         return request
 
-    def _deliver_result(self, number: int, packed: bytes | Chunk, maker: str) -> None:
-        if (request := self._conclude(number)) is None:
-            return
-        deliver_result(request.future, packed, self._arena_owner.arena, maker, number, request.name)
+    def _send_on(self, request: Request, result: Result, place: int) -> Result | None:
+        """Returns the result, if no stage is left for it."""
+        is_drop = _pickle_of(result) in (b"", _DROP)
+        if is_drop or place == len(self.stages):
+            request.stage = len(self.stages)
+            return Result(_DROP, result.maker) if is_drop else result
+        request.chunk, request.stage, request.pin, request.queued_at = _chunk_of(result), place, None, time.monotonic()
+        self.stages[place].queue.add(request)
+        return None
 
-    def _deliver_failure(self, number: int, evidence: Evidence) -> None:
-        failure = evidence.failure
-        known = self._unwanted.get(number) or self._running.get(number)
-        failure.item = known.name if known else None
-        if failure.kind != "exception":
-            log_failure("warning", failure, "; replacing it")
-        if (request := self._conclude(number)) is not None:
-            deliver_failure(request.future, evidence)
+    def _after_step(self, number: int, request: Request | None, result: Result, place: int) -> Request | None:
+        """Returns the request that the generator's result becomes, if it gave one."""
+        stage, is_wanted = self.stages[place], request is not None and self._conclude(request)
+        if _pickle_of(result) == _END:
+            if request is not None and request.client is not None:
+                stage.done, request.pin = stage.done + 1, None
+                request.succeed(result, None)
+            return None
+        pin = stage.spec.names.index(result.maker)
+        if request is not None and is_wanted:
+            request.pin = pin
+            if (branch := request.branch(_chunk_of(result))) is not None:
+                self.admitted[branch.number] = self._taken[branch.number] = branch
+                return branch
+        self._close_generator(number, place, pin)
+        return None
+
+    def _close_generator(self, number: int, place: int, pin: int) -> None:
+        closing = Request(number, items.chunk_of(_CLOSE))
+        closing.stage, closing.pin, closing.has_begun = place, pin, True
+        self._enter(closing)
+
+    def _deliver(self, finished: list[tuple[Request, Result]]) -> None:
+        for request, result in finished:
+            if self._conclude(request):
+                request.succeed(result, self._arena_owner.arena)
+        while self._failed:
+            place, numbers, evidence, mark = self._failed.popleft()
+            for request in filter(None, (self._taken.get(each) or self._unwanted.get(each) for each in numbers)):
+                self._conclude(request)
+                request.pin, request.is_running = None, False
+                request.fail(evidence, mark)
+            if self.stages[place].generates and evidence.failure.kind == "exception":  # perhaps only for its result
+                self._close_generator(numbers[0], place, self.stages[place].spec.names.index(evidence.failure.process))
+
+
+def _pickle_of(result: Result) -> bytes | memoryview | None:
+    packed = result.packed
+    return packed if isinstance(packed, bytes) else packed.payload if packed.kind == PICKLES else None
+
+
+def _chunk_of(result: Result) -> Chunk:
+    return items.chunk_of(result.packed) if isinstance(result.packed, bytes) else result.packed

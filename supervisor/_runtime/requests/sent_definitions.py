@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from supervisor._child.workers import pool_definitions
+from supervisor._child.workers import pool_calls
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.limits import KIB
 from supervisor._wire import items
@@ -70,9 +70,9 @@ class SentDefinitions:
         parcel = versions.ship(definition)
         chunk = self._pack(parcel.data)
         arguments = (hash(key), next(self._numbers), parcel.versions, items.detach(chunk))
-        edition = Edition(definition, parcel._replace(data=b""), chunk, (pool_definitions.find_definition, arguments))
+        edition = Edition(definition, parcel._replace(data=b""), chunk, (pool_calls.find_definition, arguments))
         with self._lock:
             self._editions[key] = edition
-            if len(self._editions) > pool_definitions.MAX_KEPT_DEFINITIONS:
+            if len(self._editions) > pool_calls.MAX_KEPT_DEFINITIONS:
                 del self._editions[next(iter(self._editions))]
         return edition

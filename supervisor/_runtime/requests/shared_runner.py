@@ -1,47 +1,44 @@
 """What is particular to a shared pipeline, in the way in: a request is an item, and may have a timeout."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from supervisor._core.callables import is_generator
 from supervisor._core.dataflow.chunk import Chunk
+from supervisor._core.dataflow.policy import Policy
 from supervisor._core.options import PipelineOptions, Stage
-from supervisor._runtime.group.group import Group
-from supervisor._runtime.loop.loop_thread import LoopThread
+from supervisor._runtime.group.background import Background
 from supervisor._runtime.pipeline.layout import Ends, lay_out
-from supervisor._runtime.requests import futures
+from supervisor._runtime.requests.futures import AnyFuture, FutureRequest
+from supervisor._runtime.requests.router import RoutedStage
 from supervisor._runtime.requests.runner import Runner
-from supervisor._runtime.requests.shared_router import SharedRouter
-from supervisor._runtime.requests.shared_stage import SharedStage
 from supervisor._runtime.requests.shared_stats import SharedStageStats
-from supervisor._runtime.requests.stage_queue import SharedRequest
+from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._wire.wrapper import add_note
 
 _LEAST_WINDOW = 4
+_QUANTILES = (0.5, 0.9, 0.99)
 
 
-class SharedRunner(Runner[SharedRequest]):
+class SharedRunner(Runner):
     noun = "pipeline"
+    cancels_running = True
 
-    def __init__(self, stages: Sequence[Stage], max_pending: float, *, loop_thread: LoopThread | None) -> None:
-        laid_out = lay_out(stages, PipelineOptions(ordered=False), Ends(serves_requests=True)).stages
-        super().__init__(max_pending=max_pending, cancels_running=True, loop_thread=loop_thread)
-        self.router: SharedRouter | None = None
+    def __init__(
+        self, stages: Sequence[Stage], max_pending: float, *, kills: bool, background: Background | None
+    ) -> None:
+        self._stages = stages
+        super().__init__(max_pending, kills=kills, background=background)
         self.streams: set[Callable[[], None]] = set()  # for each that is open, how to tell it of the end
+        self.router.has_open_streams = lambda: bool(self.streams)
         # How far a stream runs ahead of its reader: alone, it keeps the widest stage busy.
-        self.window = max(
-            _LEAST_WINDOW, *(2 * len(spec.names) * each.concurrency * each.batch for each, spec in laid_out)
-        )
-        self._specs = [spec for _, spec in laid_out]
-        self._stages = [
-            SharedStage(policy, self._begin_call, generates=is_generator(stage.call))
-            for stage, (policy, _) in zip(stages, laid_out, strict=True)
-        ]
+        pairs = zip(stages, self.router.stages, strict=True)
+        widths = (len(routed.spec.names) * stage.concurrency * (stage.batch or 1) for stage, routed in pairs)
+        self.window = max(_LEAST_WINDOW, 2 * max(widths))
 
     def stats(self) -> dict[str, SharedStageStats]:
-        return {spec.stage or "": stage.stats() for spec, stage in zip(self._specs, self._stages, strict=True)}
+        unseen = {self.router.stages[0]: len(self.router.arrivals)}
+        return {each.spec.stage or "": _stats_of(each, unseen.get(each, 0)) for each in self.router.stages}
 
     def pack(self, item: object) -> Chunk:
         try:
@@ -50,28 +47,30 @@ class SharedRunner(Runner[SharedRequest]):
             add_note(error, f"while pickling an item of type {type(item).__name__}")
             raise
 
-    def _make_router(self, group: Group) -> SharedRouter:
-        self.router = SharedRouter(group, self, self._stages, self._specs, lambda: bool(self.streams or self.admitted))
-        return self.router
+    def _lay_out(self) -> Sequence[tuple[Policy, WorkerSpec]]:
+        return lay_out(self._stages, PipelineOptions(ordered=False), Ends(serves_requests=True)).stages
 
-    def _make_request(self, number: int, future: futures.AnyFuture, call: Any) -> SharedRequest:
+    def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
         item, timeout = call
-        return SharedRequest(future, self.pack(item), number, None if timeout is None else time.monotonic() + timeout)
-
-    def _begin_call(self, request: SharedRequest, now: float) -> bool:
-        # One whose deadline has passed is left to its timer.
-        is_wanted = self.admitted.get(request.number) is request and (request.deadline or math.inf) > now
-        if is_wanted and futures.begin(request.future):
-            request.has_begun = request.is_running = True
-            request.chunk.origins = range(request.number, request.number + 1)
-            return True
-        return False
-
-    def _take_queued(self) -> list[SharedRequest]:
-        super()._take_queued()
-        return [request for request in list(self.admitted.values()) if not request.has_begun]
+        request = FutureRequest(number, self.pack(item), future)
+        request.deadline = None if timeout is None else time.monotonic() + timeout
+        return request
 
     def _end(self) -> None:
         for tell in list(self.streams):
             tell()
         super()._end()
+
+
+def _stats_of(stage: RoutedStage, unseen: int) -> SharedStageStats:
+    """In any thread, so each part is copied in a single step."""
+    lanes, seconds = stage.ledger.lanes, sorted(list(stage.seconds))  # noqa: C414
+    return SharedStageStats(
+        ready=len(lanes.workers),
+        busy=len(lanes.busy),
+        queued=stage.queue.size + unseen,
+        done=stage.done,
+        failed=stage.ledger.skipped,
+        batch_sizes=dict(sorted(dict(stage.queue.batch_sizes).items())),
+        latency={share: seconds[int(share * len(seconds))] for share in _QUANTILES if seconds},
+    )

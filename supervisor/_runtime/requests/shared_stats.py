@@ -1,10 +1,6 @@
 """How each stage of a shared pipeline is doing."""
 
-from collections import Counter, deque
 from dataclasses import dataclass
-
-_QUANTILES = (0.5, 0.9, 0.99)
-_RECENT_REQUESTS = 2048
 
 
 @dataclass(frozen=True)
@@ -28,16 +24,3 @@ class SharedStageStats:
     failed: int
     batch_sizes: dict[int, int]
     latency: dict[float, float]
-
-
-class Tally:
-    """Any thread may `read`, as it copies each part in a single step."""
-
-    def __init__(self) -> None:
-        self.batch_sizes = Counter[int]()
-        self.seconds: deque[float] = deque(maxlen=_RECENT_REQUESTS)
-
-    def read(self, **counts: int) -> SharedStageStats:
-        seconds = sorted(list(self.seconds))  # noqa: C414
-        latency = {share: seconds[int(share * len(seconds))] for share in _QUANTILES if seconds}
-        return SharedStageStats(**counts, batch_sizes=dict(sorted(dict(self.batch_sizes).items())), latency=latency)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from supervisor._core.dataflow.backlog import Supply
+from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.tuning.load import Load, Occupancy
 from supervisor._core.tuning.scaling import TICK_SECONDS, Room, Scaler, Workers
 from supervisor._runtime.group.group import Group
@@ -18,33 +18,34 @@ from supervisor._runtime.workers.worker_set import WorkerSet
 class Autoscaling:
     """`note` every change of the ledgers. It has a timer only while a stage is busy or above its least.
 
-    A server keeps its queues itself, and knows which workers are half way through a generator.
+    A server knows which workers are half way through a generator.
     """
 
     def __init__(
         self,
         group: Group,
         worker_sets: Sequence[WorkerSet],
-        queued: Callable[[WorkerSet], int] = lambda _: 0,
         may_shrink: Callable[[WorkerSet], bool] = lambda _: True,
     ) -> None:
         self._group = group
         self._worker_sets = worker_sets
-        self._queued, self._may_shrink = queued, may_shrink
+        self._may_shrink = may_shrink
         self._spent = dict.fromkeys(worker_sets, (0.0, 0.0))  # on a CPU, and waiting for one
         self._seen: dict[WorkerProcess, tuple[float, float]] = {}
-        self._ranged = {each: Occupancy(each.ledger, time.monotonic()) for each in worker_sets if each.spec.least}
+        self._ranged = {
+            each: Occupancy(each.ledger, time.monotonic()) for each in worker_sets if each.ledger.policy.least_workers
+        }
         self._scalers: dict[WorkerSet, Scaler] = {}
         self._timer = Timer(group.reactor, self._on_tick)
 
     def note(self, now: float) -> None:
-        for worker_set, occupancy in self._ranged.items():
-            occupancy.note(now, self._queued(worker_set))
+        for occupancy in self._ranged.values():
+            occupancy.note(now)
         if not self._timer.is_set and any(
-            each.ledger.lanes.busy or each.size != each.spec.least for each in self._ranged
+            each.ledger.lanes.busy or each.size != each.ledger.policy.least_workers for each in self._ranged
         ):
             self._scalers = self._scalers or {
-                each: Scaler(each.spec.least or 1, len(each.spec.names), each.size, load)
+                each: Scaler(each.ledger.policy.least_workers or 1, len(each.spec.names), each.size, load)
                 for each, load in self._measure().items()
             }
             self._timer.set(TICK_SECONDS)
@@ -89,10 +90,10 @@ class Autoscaling:
 
     def _workers_of(self, worker_set: WorkerSet) -> Workers:
         ledger = worker_set.ledger
-        is_ending = ledger.backlog.supply is not Supply.OPEN
+        is_ending = ledger.feed.supply is not Supply.OPEN
         return Workers(
             ready=len(ledger.lanes.workers),
-            concurrency=ledger.policy.concurrency,
+            concurrency=ledger.policy.stage.concurrency,
             start_seconds=worker_set.start_seconds,
             memory=max((each.memory for each in worker_set.processes.values()), default=0),
             calls_left=math.ceil(ledger.queued / ledger.policy.batch) if is_ending else math.inf,

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import source_index
 from supervisor._core.dataflow.lanes import Lane
-from supervisor._core.dataflow.ledger import Ledger, Verdict
+from supervisor._core.dataflow.ledger import Ledger
+from supervisor._core.dataflow.policy import Role
+from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.text import describe_numbers
 from supervisor._runtime.group.findings import log_failure
@@ -41,7 +43,7 @@ class CallFailures:
         if call is None:
             log_failure("warning", evidence.failure, " (its result was no longer wanted)")
             return
-        if self._ledger.gathering is not None and row is None:  # a write is no item of the user's
+        if self._ledger.policy.role is Role.FILE_SINK and row is None:  # a write is no item of the user's
             evidence.failure.item = None
             self._on_verdict(Verdict.STOP, call, process.keep(evidence))
             return
@@ -108,7 +110,7 @@ class CallFailures:
             log_failure(
                 "warning",
                 evidence.failure,
-                "; trying again" + " after a pause" * bool(self._ledger.policy.retry_backoff),
+                "; trying again" + " after a pause" * bool(self._ledger.policy.stage.retry_backoff),
             )
         else:
             self._on_verdict(verdict, call, evidence)

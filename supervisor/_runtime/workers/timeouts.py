@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from supervisor._core.dataflow.lanes import Lane, Lanes
+from supervisor._core.dataflow.lanes import Lane
+from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.lifecycle import State
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.watchdog import PAUSED, Watchdog
@@ -18,10 +19,10 @@ class Hang(NamedTuple):
 
 
 class Timeouts:
-    def __init__(self, group: Group, lanes: Lanes, processes: Mapping[int, WorkerProcess], spec: WorkerSpec) -> None:
+    def __init__(self, group: Group, ledger: Ledger, processes: Mapping[int, WorkerProcess], spec: WorkerSpec) -> None:
         self.hung: dict[WorkerProcess, Hang] = {}  # for `find_suspects`
         self._group = group
-        self._lanes = lanes
+        self._ledger, self._lanes = ledger, ledger.lanes
         self._processes = processes
         self._calls: Watchdog[Lane] | None = None
         self._suspensions: Watchdog[WorkerProcess] | None = None
@@ -31,13 +32,12 @@ class Timeouts:
     def set_limits(self, spec: WorkerSpec) -> None:
         self.stop()
         self._calls = self._suspensions = None
-        reactor = self._group.reactor
-        if spec.timeout is not None:
-            limit = spec.timeout + spec.backend.slack
-            self._calls = Watchdog(reactor, limit, self._marks, partial(self._on_stalled_call, spec.timeout))
-        if spec.suspension_limit is not None:
-            on_frozen = partial(_declare_hung, spec.suspension_limit)
-            self._suspensions = Watchdog(reactor, spec.suspension_limit, self._suspended, on_frozen)
+        reactor, timeout = self._group.reactor, self._ledger.policy.stage.timeout
+        if timeout is not None:
+            on_stall = partial(self._on_stalled_call, timeout)
+            self._calls = Watchdog(reactor, timeout + spec.backend.slack, self._marks, on_stall)
+        if limit := timeout or spec.longest_timeout:
+            self._suspensions = Watchdog(reactor, limit, self._suspended, partial(_declare_hung, limit))
 
     def watch_calls(self) -> None:
         if self._calls is not None and self._lanes.busy:

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Protocol
 
 from supervisor._core.dataflow.bundle import Bundle, Progress
-from supervisor._core.dataflow.chunk import INTS, Chunk, Slot, source_index
+from supervisor._core.dataflow.chunk import INTS, PICKLES, Chunk, Slot, source_index
 from supervisor._core.dataflow.lanes import Lane, Worker
 from supervisor._core.dataflow.ledger import Ledger
+from supervisor._core.dataflow.policy import Role
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.lifecycle import State
 from supervisor._runtime.group.child_process import ChildProcess
@@ -57,6 +58,9 @@ class WorkerProcess(ChildProcess):
     ) -> None:
         self._listener = listener
         self._ledger = listener.ledger
+        policy = listener.ledger.policy
+        is_alone = policy.stage.batch is None and spec.lanes == 1
+        self._takes_lone_requests = policy.role is Role.REQUESTS and is_alone and self._is_local
         self._claim = listener.arena_owner.claim
         self._leases: dict[int, list[Slot]] = {}
         self._free: list[int] = []
@@ -84,6 +88,11 @@ class WorkerProcess(ChildProcess):
         for chunk in bundle.items:
             if chunk.slot is not None:
                 self._lend(chunk.slot)
+        if self._takes_lone_requests and not bundle.attempt:
+            (chunk,) = bundle.items
+            packed = chunk.payload if chunk.kind == PICKLES else items.pack(chunk)
+            self._send((protocol.CALL, 0, bundle.id, bundle.origins[0], packed))
+            return
         origins = bundle.origins.start if type(bundle.origins) is range else bundle.origins
         chunks = [items.pack(chunk) for chunk in bundle.items]
         allowance = self._ledger.allowance_for(bundle)
@@ -209,6 +218,11 @@ class WorkerProcess(ChildProcess):
     def _hear_data(self, message: Message) -> None:
         if self.group.is_stopping:
             return  # a call that swallowed its Shutdown may have returned anything
+        if message[0] == protocol.ANSWER:
+            result = message[1] if isinstance(message[1], bytes) else items.unpack(message[1], self._claim)
+            self._ledger.answer(self.worker.lanes[0], result, self.spec.name, time.monotonic())
+            self._listener.on_bundle_end(self)
+            return
         if message[0] == protocol.RELEASE:
             for offset in message[1]:
                 self._leases[offset].pop()

@@ -4,16 +4,17 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.lanes import Lane
-from supervisor._core.dataflow.ledger import Ledger, Verdict
+from supervisor._core.dataflow.ledger import Ledger
+from supervisor._core.dataflow.policy import Role
+from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.lifecycle import State
-from supervisor._core.options import NO_RETRIES_FOR_GENERATORS, NO_UNBATCH_FOR_GENERATORS
+from supervisor._core.options import NO_RETRIES_FOR_GENERATORS, NO_UNBATCH_FOR_GENERATORS, environments_of
 from supervisor._runtime.group.evidence import evidence_of
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
@@ -47,7 +48,7 @@ class WorkerSet:
         self.arena_owner = arena_owner
         self.spec = spec
         self.processes: dict[int, WorkerProcess] = {}
-        self.size = spec.least or len(spec.names)  # the workers below this index are wanted
+        self.size = ledger.policy.workers  # the workers below this index are wanted
         self.start_seconds = 0.0  # that the last worker took to be ready
         self.trace: Trace | None = None
         self._worker_seconds, self._resized_at = 0.0, time.monotonic()
@@ -60,7 +61,7 @@ class WorkerSet:
         self._has_started = self._is_dismissed = False
         self._update: bytes | None = None
         self._preloader: Preloader | None = None
-        self.timeouts = Timeouts(group, ledger.lanes, self.processes, spec)
+        self.timeouts = Timeouts(group, ledger, self.processes, spec)
 
     async def start(self) -> None:
         self._start_keeper()
@@ -97,7 +98,7 @@ class WorkerSet:
         self.spec, self._has_started, most = worker_spec, False, len(worker_spec.names)
         self.timeouts.set_limits(worker_spec)
         self._start_keeper()
-        self._set_size(min(max(self.size, worker_spec.least or most), most))
+        self._set_size(min(max(self.size, self.ledger.policy.least_workers or most), most))
         for process in list(self.processes.values()):
             self._retire(process)
         self._start_missing()
@@ -118,7 +119,7 @@ class WorkerSet:
 
     def _set_size(self, size: int) -> None:
         self._worker_seconds, self._resized_at, self.size = self.worker_seconds(), time.monotonic(), size
-        self.ledger.set_policy(replace(self.ledger.policy, workers=size))
+        self.ledger.set_policy(self.ledger.policy._replace(workers=size))
 
     def _start_missing(self) -> None:
         for index in range(self.size):
@@ -151,10 +152,11 @@ class WorkerSet:
             self._preloader.dismiss()
 
     def _env(self, index: int = 0) -> dict[str, str]:
-        own = dict(self.spec.environments[index % len(self.spec.environments)])
-        return thread_caps(own) | own if self.spec.caps_threads else own
+        own = dict((environments := environments_of(self.ledger.policy.stage))[index % len(environments)])
+        return own if self.ledger.policy.role is Role.SOURCE else thread_caps(own) | own
 
     def _start_worker(self, index: int) -> None:
+        policy = self.ledger.policy
         worker_spec, arena, generation = self.spec, self.arena_owner.arena, self._generations[index]
         spec = Spec(
             name=worker_spec.names[index],
@@ -167,12 +169,13 @@ class WorkerSet:
             count=len(worker_spec.names),
             seed=self._group.seed_for(worker_spec.names[index], generation),
             seed_salt=f"{worker_spec.stage} {index} {generation}" if index or generation else None,
-            lanes=self.ledger.policy.concurrency,
+            lanes=policy.stage.concurrency,
         )
         self._generations[index] += 1
         keeper = self._preloader.line if self._preloader else None
-        backend, quota = worker_spec.backend, worker_spec.recycle_after
-        self.processes[index] = backend.make_worker(self._group, spec, self, backend.depth, quota, keeper)
+        backend, items = worker_spec.backend, policy.stage.recycle_after
+        depth, quota = policy.depth or backend.depth, items and -(-items // policy.items_per_call)
+        self.processes[index] = backend.make_worker(self._group, spec, self, depth, quota, keeper)
         if self._update is not None:
             self.processes[index].begin_pass(self._update)
 
@@ -183,7 +186,7 @@ class WorkerSet:
                 self._start_worker(index)
         except OSError as error:
             # A flood of connections may have taken every descriptor. That passes, and the other workers go on.
-            if not self.spec.retries_starts:
+            if self.ledger.policy.role is not Role.REQUESTS:
                 raise
             self._refused.add(index)
             if is_first_try:
@@ -193,8 +196,9 @@ class WorkerSet:
     # News from the processes
 
     def on_ready(self, process: WorkerProcess, is_generator: bool) -> None:
-        if is_generator and (self.ledger.policy.retries or self.ledger.policy.unbatch):
-            mistake = NO_RETRIES_FOR_GENERATORS if self.ledger.policy.retries else NO_UNBATCH_FOR_GENERATORS
+        policy = self.ledger.policy
+        if is_generator and (policy.stage.retries or policy.counts_singly):
+            mistake = NO_RETRIES_FOR_GENERATORS if policy.stage.retries else NO_UNBATCH_FOR_GENERATORS
             self._group.fail(evidence_of(capture(ValueError(mistake)), process.spec.name))
         elif process.state is State.RUNNING:
             self.start_seconds = time.monotonic() - process.began_at
@@ -202,8 +206,11 @@ class WorkerSet:
             self.pump()
 
     def on_bundle_end(self, process: WorkerProcess) -> None:
-        worker, limit = process.worker, self.spec.recycle_above
+        worker, limit = process.worker, self.ledger.policy.stage.recycle_above
         self._failures.note_work(process)
+        if process.state in (State.DUMPING, State.KILLED):  # its call ended just as it was being killed
+            self.ledger.retire(worker)
+            return
         if limit is not None and not worker.retiring and process.memory > limit:
             self.ledger.retire(worker)
         if worker.is_spent:
@@ -214,7 +221,7 @@ class WorkerSet:
         self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, row: int | None
     ) -> None:
         if self._group.is_stopping or process.state is State.ASKED:
-            is_of_an_item = row is not None or self.ledger.gathering is None
+            is_of_an_item = row is not None or self.ledger.policy.role is not Role.FILE_SINK
             if (
                 is_of_an_item
                 and lane.bundles
@@ -233,7 +240,7 @@ class WorkerSet:
         self.timeouts.watch_suspended()
 
     def on_death(self, process: WorkerProcess, evidence: Evidence) -> None:
-        hang, survives = self.timeouts.hung.pop(process, None), self.spec.survives_deaths
+        hang, survives = self.timeouts.hung.pop(process, None), self.ledger.policy.survives_deaths
         self._failures.on_death(process, evidence, hang, survives=survives, has_started=self._has_started)
 
     def on_end(self, process: WorkerProcess) -> None:

@@ -25,6 +25,12 @@ def noted(item, log):
     return item
 
 
+def announced(item, folder):
+    (folder / str(item)).touch()
+    fragile([item])
+    return os.getpid()
+
+
 def sized(items, gate=None):
     return [(gated(item, gate), len(items)) for item in items]
 

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from supervisor import DROP, Overloaded, Pool, ProcessFailed, SharedPipeline, Stage, current
-from tests.api.shared.served import fragile, gated, noted, same, sized, twice
+from tests.api.shared.served import announced, fragile, gated, noted, same, sized, twice
 from tests.processes import until, wait_until
 
 
@@ -203,3 +203,17 @@ async def test_a_dropped_item_reaches_no_further_stage(concurrency):
     async with SharedPipeline(Stage(lambda n: n or DROP, concurrency=concurrency), Stage(lambda n: 1 / n)) as shared:
         assert await shared.run(0) is DROP
         assert [each async for each in shared.stream([1, 0, 2])] == [1, 0.5]
+
+
+@pytest.mark.parametrize("how", ["cancelled", "timed out"])
+async def test_kill_on_cancel_frees_a_worker_whose_request_nobody_wants(tmp_path, how):
+    stage = Stage(announced, kwargs={"folder": tmp_path})
+    async with SharedPipeline(Stage(same), stage, kill_on_cancel=True) as shared:
+        first_pid = await shared.run(0)
+        doomed = asyncio.ensure_future(shared.run("hang", timeout=1 if how == "timed out" else None))
+        await until((tmp_path / "hang").exists)
+        if how == "cancelled":
+            doomed.cancel()
+        assert await shared.run(0) != first_pid
+        with pytest.raises(asyncio.CancelledError if how == "cancelled" else TimeoutError):
+            await doomed

@@ -123,7 +123,7 @@ async def test_an_endless_generator_that_nobody_reads_holds_no_worker_and_is_clo
         stalled = shared.stream([None])
         assert await anext(stalled) == (None, 0)
         assert len(await gather(shared.stream([100]))) == 100
-        assert shared.stats()["counting"].done < 120
+        assert shared.stats()["counting"].done == 1
         closed.unlink()
         await stalled.aclose()
         await until(closed.exists)

@@ -4,12 +4,17 @@ from array import array
 from collections import deque
 from dataclasses import dataclass, field
 
+from supervisor import Stage
 from supervisor._core.dataflow.bundle import Progress
 from supervisor._core.dataflow.chunk import INTS, Chunk
 from supervisor._core.dataflow.flow import Flow
 from supervisor._core.dataflow.lanes import Worker
-from supervisor._core.dataflow.ledger import Verdict
-from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.policy import Policy, Role
+from supervisor._core.dataflow.verdict import Verdict
+
+
+def policy_of(role=Role.STAGE, *, workers=1, ordered=True, round_robin=False, **options):
+    return Policy(Stage(abs, **options), role, workers, ordered, round_robin)
 
 
 @dataclass
@@ -81,7 +86,7 @@ class FakeLane:
     def work(self, arguments):
         step, rng = self.process.step, self.process.world.rng
         # With `unbatch` they are one list, which fails before it gives anything.
-        of_list = next(filter(None, map(step.fault, arguments)), None) if step.policy.unbatch else None
+        of_list = next(filter(None, map(step.fault, arguments)), None) if step.policy.stage.unbatch else None
         for argument in arguments:
             if self.recalled >= self.bundle_id:
                 break
@@ -120,7 +125,9 @@ class FakeLane:
 class FakeProcess:
     def __init__(self, world, ledger, step, index):
         self.world, self.ledger, self.step = world, ledger, step
-        self.worker = Worker(self, index, step.policy.concurrency, depth=12 if step.remote else 2, quota=world.quota)
+        self.worker = Worker(
+            self, index, step.policy.stage.concurrency, depth=12 if step.remote else 2, quota=world.quota
+        )
         self.lanes = [FakeLane(self, lane) for lane in self.worker.lanes]
         self.frames = deque()
         self.crashed = False
@@ -193,7 +200,7 @@ class FakeProcess:
         self.ledger.remove(self.worker, 0)
         # A crash in a call that nobody wants any more must not be charged to the one beside it.
         is_single = len(suspects) == 1 and (
-            suspects[0].calls == 1 or (self.step.policy.unbatch and not self.step.remote)
+            suspects[0].calls == 1 or (self.step.policy.stage.unbatch and not self.step.remote)
         )
         if is_single and ((len(self.lanes) == 1 and not self.step.remote) or suspects[0].alone):
             self.charge(suspects.pop())
@@ -213,7 +220,7 @@ class World:
         self.rng, self.quota, self.failed, self.now = rng, quota, False, 0
         self.flow = Flow([step.policy for step in steps])
         self.processes = []
-        for ledger, step in zip(self.flow.ledgers, [Source(Policy(), fanout=0), *steps], strict=True):
+        for ledger, step in zip(self.flow.ledgers, [Source(self.flow.source.policy, fanout=0), *steps], strict=True):
             ledger.generator = step.fanout is not None
             self.processes += [FakeProcess(self, ledger, step, index) for index in range(step.policy.workers)]
 

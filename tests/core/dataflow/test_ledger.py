@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor._core.dataflow.frontier import frontier
-from supervisor._core.dataflow.policy import Policy
-from tests.core.dataflow.simulation import Step, World, serial
+from tests.core.dataflow.simulation import Step, World, policy_of, serial
 
 
 @st.composite
@@ -18,16 +17,18 @@ def pipelines(draw, *, ordered=True, faults=False, skip=False):
     for _ in range(draw(st.integers(1, 3))):
         fanout = draw(st.sampled_from([None, None, 1, 4]))
         unbatch = fanout is None and draw(st.sampled_from([False, False, True]))
-        policy = Policy(
+        retries = draw(st.integers(0, 2)) if fanout is None else 0
+        policy = policy_of(
             workers=draw(st.integers(1, 4)),
             concurrency=draw(st.sampled_from([1, 1, 3])),
             ordered=ordered,
             round_robin=round_robin,
             batch=draw(st.sampled_from([1, 1, 2, 7])) if ordered or unbatch else 1,
             unbatch=unbatch,
-            retries=draw(st.integers(0, 2)) if fanout is None else 0,
-            retry_backoff=draw(st.sampled_from([0, 0, 5, 50])),
-            max_skipped=math.inf if skip else 0,
+            retries=retries,
+            retry_backoff=draw(st.sampled_from([0, 0, 5, 50])) if retries else 0,
+            on_error="skip" if skip else "stop",
+            max_skipped=math.inf,
         )
         bad = st.dictionaries(st.integers(0, 22), st.sampled_from(["raise", "crash"]), max_size=2 * faults)
         steps.append(Step(policy, fanout, draw(bad), remote=draw(st.booleans())))
@@ -59,7 +60,7 @@ def test_a_drain_delivers_exactly_what_precedes_the_failure(steps, count, world)
 
 
 def test_a_drain_outlasts_an_unwanted_bundle_that_was_queued_behind_a_wanted_one():
-    steps = [Step(Policy(workers=2, round_robin=True), fanout=4, faults={3: "crash"}), Step(Policy())]
+    steps = [Step(policy_of(workers=2, round_robin=True), fanout=4, faults={3: "crash"}), Step(policy_of())]
     for seed in range(60):
         running = World(steps, random.Random(seed), math.inf)
         assert (running.run(24)[0], running.failed) == serial(list(range(24)), steps)

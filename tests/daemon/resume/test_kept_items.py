@@ -54,6 +54,16 @@ def test_replay_runs_the_failed_item_into_the_debugger(daemon):
     assert "there is none to replay" in daemon.command("replay").stderr
 
 
+def test_replay_has_the_stages_environment_and_asks_the_sink_too(daemon):
+    stage = 'call = "jobs:row_or_variable", env = {SHAPE = "round"}'
+    daemon.resumable("ten", stage, top="", sink='csv = "out.csv"')
+    assert daemon.run() == 1
+    daemon.fix()
+    replay = daemon.command("replay")
+    assert replay.returncode == 1
+    assert "round" in replay.stderr.splitlines()[-1]
+
+
 def test_only_skipped_leaves_the_file_of_another_kind_of_sink_alone(daemon):
     stage = f'call = "jobs:fail_at_3"{SKIP}'
     daemon.resumable("ten", stage, sink="append")

@@ -1,1 +1,4 @@
-"""Writing: a sink, its files and shards, and its text formats."""
+"""A file sink.
+
+`writing` decides what goes to which `output_file` or `shards`. A format, such as `jsonl_writer`, makes the bytes.
+"""

@@ -1,4 +1,4 @@
-"""What a pool's calls are rebuilt with, and the definitions that a worker keeps from them."""
+"""A pool's one stage, whose items are calls; what those are rebuilt with, and the definitions kept from them."""
 
 import pickle
 from collections.abc import Callable
@@ -13,10 +13,21 @@ from supervisor._wire.by_value import parcels
 from supervisor._wire.items import PackedChunk
 
 T = TypeVar("T")
+Invocation = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 MAX_KEPT_DEFINITIONS = 256
 
 _kept: dict[int, tuple[int, Any]] = {}  # key to edition and definition, the oldest first
+
+
+class Invoker:
+    def __init__(self, setup: PackedChunk | None) -> None:
+        if setup is not None:
+            outcome_of(self(read_shared(setup)))
+
+    def __call__(self, invocation: Invocation) -> Any:
+        function, args, kwargs = invocation
+        return function(*args, **kwargs)
 
 
 def call_each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:

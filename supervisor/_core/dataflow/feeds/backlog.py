@@ -1,28 +1,23 @@
 """The items that wait between one stage and the next."""
 
 from collections import deque
-from enum import Enum, auto
 
 from supervisor._core.dataflow.chunk import Chunk
+from supervisor._core.dataflow.feeds.feed import Feed, Supply
+from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.sizing import BUNDLE_WEIGHT
 from supervisor._core.limits import MIB
 
 _MAX_WEIGHT = 32 * MIB
 
 
-class Supply(Enum):
-    OPEN = auto()
-    ENDED = auto()
-    CUT = auto()  # ended early, by a failure or a stop
-
-
-class Backlog:
+class Backlog(Feed):
     def __init__(self, least: int = 1) -> None:
         self.chunks: deque[Chunk] = deque()
         self.weight = 0
         self._least = least  # the taker can do nothing with fewer
-        self.count = 0
         self.wanted = least
-        self.supply = Supply.OPEN
+        self.is_dry = False  # nothing more will come until these are through
 
     @property
     def full(self) -> bool:
@@ -41,6 +36,14 @@ class Backlog:
         self.chunks.append(chunk)
         self.count += chunk.count
         self.weight += chunk.weight
+
+    def gives_short_batch(self, policy: Policy) -> bool:
+        """After a cut, a serial loop would not have made that call. But what came before has to be written."""
+        is_made_anyway = policy.is_sink or policy.counts_singly or policy.stage.batch_wait is not None
+        return self.is_dry or self.supply is Supply.ENDED or (self.supply is Supply.CUT and is_made_anyway)
+
+    def take_bundle(self, most: int, now: float) -> list[Chunk]:
+        return self.take(most, BUNDLE_WEIGHT)
 
     def take(self, most: int, weight: float = float("inf")) -> list[Chunk]:
         """Up to `most` items. Once they have `weight`, stop at the next multiple of `least`."""

@@ -9,7 +9,7 @@ from supervisor._runtime.loop.machine import usable_cpus
 from supervisor._runtime.workers.worker_set import WorkerSet
 
 
-class LimitFinder:
+class BottleneckFinder:
     """Make it as the work begins, and `stop` it when that ends."""
 
     def __init__(self, stages: Sequence[WorkerSet]) -> None:
@@ -33,9 +33,11 @@ class LimitFinder:
         ledger, policy = stage.ledger, stage.ledger.policy
         return StageRecord(
             name=stage.spec.stage or "",
-            busy=ledger.busy_seconds / policy.concurrency / (stage.worker_seconds() - self._offered[stage]),
+            busy=ledger.busy_seconds / policy.stage.concurrency / (stage.worker_seconds() - self._offered[stage]),
             workers=stage.size,
-            most=stage.spec.least and len(stage.spec.names),
+            most=policy.least_workers and len(stage.spec.names),
             is_sink=policy.is_sink,
-            share_of_max_rate=ledger.done / policy.batch / seconds / policy.max_rate if policy.max_rate else 0,
+            share_of_max_rate=ledger.done / policy.batch / seconds / policy.stage.max_rate
+            if policy.stage.max_rate
+            else 0,
         )

@@ -2,28 +2,25 @@
 
 from array import array
 
-from supervisor._core.dataflow.backlog import Backlog, Supply
 from supervisor._core.dataflow.batches import Batches
 from supervisor._core.dataflow.chunk import END, Chunk, source_index, split_chunks
+from supervisor._core.dataflow.feeds.backlog import Backlog
+from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.dataflow.sizing import BUNDLE_WEIGHT
 from supervisor._core.dataflow.writes import End
 
 
-class Gathering:
-    def __init__(self, policy: Policy, backlog: Backlog) -> None:
+class Gathering(Backlog):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
         self._policy = policy
         self._shards = policy.shards
-        self._backlog = backlog
+        self._batches = Batches()
         self._rows = policy.shards.rows_before if policy.shards else 0  # in the open shard
         self._opened_at = 0.0
         self._last_origin = 0
         self._is_end_owed = policy.hears_the_end
-
-    @property
-    def has_enough(self) -> bool:
-        """With `batch_wait`, a compressor gets enough to do its work."""
-        return self._policy.batch_wait is None or self._backlog.weight >= BUNDLE_WEIGHT or self._is_end_next
 
     @property
     def deadline(self) -> float | None:
@@ -32,34 +29,39 @@ class Gathering:
 
     @property
     def may_end(self) -> bool:
-        return not self._backlog.count and (self._shards is not None or self._is_end_owed)
+        return not self.count and (self._shards is not None or self._is_end_owed)
 
-    def begin(self, now: float) -> None:
-        self._opened_at = now
+    def begin(self, batches: Batches, now: float) -> None:
+        self._batches, self._opened_at = batches, now
 
-    def end_what_is_due(self, now: float, *, is_at_cut: bool, is_dry: bool) -> None:
+    def gives_short_batch(self, policy: Policy) -> bool:
+        """With `batch_wait`, a compressor gets enough to do its work."""
+        has_enough = policy.stage.batch_wait is None or self.weight >= BUNDLE_WEIGHT
+        return has_enough or self._is_end_next or super().gives_short_batch(policy)
+
+    def end_what_is_due(self, now: float, *, is_at_cut: bool) -> None:
         """If it `may_end` something."""
-        if self._is_shard_due(now, is_ending=self._backlog.supply is not Supply.OPEN, is_dry=is_dry):
+        if self._is_shard_due(now, is_ending=self.supply is not Supply.OPEN, is_dry=self.is_dry):
             if is_at_cut:
                 self._end(End.SHARD, now)
-        elif self._is_end_owed and self._backlog.supply is Supply.ENDED:
+        elif self._is_end_owed and self.supply is Supply.ENDED:
             self._is_end_owed = False
             self._end(End.OUTPUT, now)
 
-    def take(self, batches: Batches, now: float) -> list[Chunk]:
+    def take_bundle(self, most: int, now: float) -> list[Chunk]:
         if self._is_end_next:
-            return self._backlog.take(1)
-        is_due, most = self._is_shard_due(now), self._policy.batch
-        rows = self._backlog.take(
+            return self.take(1)
+        is_due, batches = self._is_shard_due(now), self._batches
+        rows = self.take(
             most if is_due or not self._shards else min(most, self._shards.rows - self._rows), BUNDLE_WEIGHT
         )
         length = (batches.first_cut(rows) if self._policy.ordered else 0) if is_due else batches.length_for(rows)
         if length is not None:
             rows, rest = split_chunks(rows, length)
-            self._backlog.put_back(rest)
+            self.put_back(rest)
         if not rows:
             self._end(End.SHARD, now)
-            return self._backlog.take(1)
+            return self.take(1)
         self._opened_at = self._opened_at if self._rows else now
         self._rows, self._last_origin = self._rows + sum(chunk.count for chunk in rows), rows[-1].origins[-1]
         return rows
@@ -74,9 +76,9 @@ class Gathering:
     def _end(self, what: End, now: float) -> None:
         end = Chunk(END, memoryview(array("q", [what])), memoryview(b""))
         end.origins, end.arrived = memoryview(array("q", [~source_index(self._last_origin)])), now
-        self._backlog.put_back([end])
+        self.put_back([end])
         self._rows = 0
 
     @property
     def _is_end_next(self) -> bool:
-        return bool(self._backlog.chunks) and self._backlog.chunks[0].kind == END
+        return bool(self.chunks) and self.chunks[0].kind == END
