@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
+from supervisor._child.formats.compression import codec_named_by
 from supervisor._child.formats.reading import STANDARD_STREAM
 from supervisor._child.formats.sinks.shards import NUMBER
 from supervisor._config import keys
@@ -231,7 +232,7 @@ def _sink(table: dict[str, Any], folder: str) -> Stage | FileSink:
         if "schema" in options:
             options["schema"] = NamedSchema(_checked(options["schema"], "schema", "name"), "sink", folder)
         _check_installed(key, "")
-        sink = FileSink(key, path, options, skipping=skipping, **given)
+        sink = FileSink(key, path, options, skipping=skipping, codec=codec_named_by(path), **given)
         _check_file_sink(sink)
         return sink
 

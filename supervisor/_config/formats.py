@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from supervisor._child.formats import csv_reader, resuming, sources, taking, watching
-from supervisor._child.formats.compression import Codec, codec_named_by
+from supervisor._child.formats.compression import Codec
 from supervisor._child.formats.parquet import parquet_reader, parquet_sink
 from supervisor._child.formats.reading import Bookmark, Reading
 from supervisor._child.formats.sinks import csv_writer, jsonl_writer
@@ -59,11 +59,7 @@ class FileSink:
     shard_rows: int | None = None
     shard_wait: float | None = None
     skipping: Mapping[str, Any] = field(default_factory=dict)  # of rows that do not fit its columns
-    stays_plain: bool = False  # whatever its suffix, as a release that did not compress has begun it
-
-    @property
-    def codec(self) -> Codec | None:
-        return None if self.stays_plain else codec_named_by(self.path)
+    codec: Codec | None = None
 
     @property
     def schema(self) -> Named | None:

@@ -15,7 +15,7 @@ from supervisor._daemon.pipeline_run import PipelineRun
 from supervisor._daemon.process_run import Ending, ProcessRun
 from supervisor._daemon.run_context import Display, RunContext
 from supervisor._daemon.run_flags import RunFlags
-from supervisor._daemon.stops import Stops
+from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.loop.log import log
 from supervisor._wire.linux import private_memory
 from supervisor._wire.waiting import first_of

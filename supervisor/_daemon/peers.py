@@ -21,7 +21,7 @@ from supervisor._core.nodes.accounts import Account
 from supervisor._core.nodes.meeting import Arrival, Decision, Terms
 from supervisor._core.report import Kind, Outcome, Report
 from supervisor._core.text import counted, describe_duration
-from supervisor._daemon.stops import Stops
+from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.group.evidence import new_failure
 from supervisor._runtime.loop.log import log
 from supervisor._wire.named import BadName

@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import socket
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,11 @@ from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import some
+from supervisor._core.migrations import is_plain_output
 from supervisor._core.refusal import CannotDo
 from supervisor._core.report import Report
 from supervisor._core.text import counted
-from supervisor._daemon.admin.stalls import Stalls
+from supervisor._daemon.admin.stuck_calls import Stalls
 from supervisor._daemon.plan import plan, source_of, stage_names
 from supervisor._daemon.process_run import Ending, ProcessRun
 from supervisor._daemon.resume import start_point
@@ -191,13 +192,12 @@ class PipelineRun(ProcessRun):
         return bool(errand.returned and pickle.loads(errand.returned))
 
     async def _keep_to_plain_text(self) -> None:
-        asked = self.config
-        config = await self._unless_stopped(
-            self._context.store.ask(lambda store: start_point.as_it_was_begun(store, asked))
-        )
-        if config is not None and config is not asked and isinstance(config.sink, FileSink):
-            log("warning", f"{config.sink.path} was begun as plain text, and stays so; --fresh would compress it")
-            self.config = self._destination.config = config
+        identity = await self._unless_stopped(self._context.store.ask(lambda store: store.identity()))
+        sink = self.config.sink
+        is_compressed = isinstance(sink, FileSink) and sink.codec and sink.format == "jsonl" and not sink.shard_rows
+        if isinstance(sink, FileSink) and is_compressed and is_plain_output(identity):
+            log("warning", f"{sink.path} was begun as plain text, and stays so; --fresh would compress it")
+            self.config = self._destination.config = replace(self.config, sink=replace(sink, codec=None))
 
     async def _run_pipeline(self, start: Start) -> None:
         group, context, destination = self._group, self._context, self._destination

@@ -39,7 +39,7 @@ async def reload(run: ProcessRun, group: Group, state_dir: str | None) -> int:
     """Returns how many processes were replaced. A BadRequest means that nothing has been touched."""
     config = load_config(str(run.config.typed))
     if isinstance(config.sink, FileSink) and isinstance(run.config.sink, FileSink):
-        config = replace(config, sink=replace(config.sink, stays_plain=run.config.sink.stays_plain))
+        config = replace(config, sink=replace(config.sink, codec=run.config.sink.codec))
     _refuse_if_any(_fixed_things_changed(run.config, config))
     _refuse_moved_paths(run.config, config, state_dir)
     changed = changed_services(run.config, config)

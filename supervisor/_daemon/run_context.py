@@ -12,7 +12,7 @@ from supervisor._core.report import Report
 from supervisor._core.restart import RestartBudget
 from supervisor._daemon.phase import Phase
 from supervisor._daemon.run_flags import RunFlags
-from supervisor._daemon.stops import Stops
+from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.workers.trace import Trace

@@ -16,6 +16,7 @@ from types import BuiltinFunctionType, MemberDescriptorType, MethodDescriptorTyp
 from typing import Any
 
 from supervisor._core.limits import MIB
+from supervisor._core.migrations import MOVED_MODULES
 from supervisor._wire import definitions
 
 PROTOCOL = 5
@@ -23,15 +24,6 @@ PROTOCOL = 5
 # torch cannot resize a view of our memory. Below this size, a copy costs little.
 LEAST_TENSOR_VIEW = MIB
 
-# Where a release had something public, and where that is now.
-_MOVED_MODULES = {
-    "supervisor._runtime.launch": "supervisor._api.launch",
-    "supervisor._runtime.pipeline": "supervisor._api.pipeline",
-    "supervisor._runtime.pool.pool": "supervisor._api.pool",
-    "supervisor._runtime.pool.service": "supervisor._runtime.requests.pool_runner",
-    "supervisor._runtime.stats": "supervisor._runtime.pipeline.stats",
-    "supervisor._runtime.supervisor": "supervisor._api.supervisor",
-}
 # Set by the interpreter, and no part of what the exception says.
 _PASSING_MEMBERS = frozenset({"__suppress_context__", "__weakref__"})
 
@@ -45,7 +37,7 @@ def load_stored(data: bytes, buffers: list[bytearray]) -> Any:
 
 class _StoredUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(_MOVED_MODULES.get(module, module), name)
+        return super().find_class(MOVED_MODULES.get(module, module), name)
 
 
 def reduce_value(obj: Any) -> Any:

@@ -84,6 +84,10 @@ class Assignment(NamedTuple):
     preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
 
 
+class _Options(SimpleNamespace):
+    """A plain one would take cloudpickle to unpickle."""
+
+
 def options_of(stage: "Stage", **changes: object) -> "Stage":
     """As a child reads them, without the cost of importing their class."""
-    return cast("Stage", SimpleNamespace(**vars(stage) | {"kwargs": dict(stage.kwargs)} | changes))
+    return cast("Stage", _Options(**vars(stage) | {"kwargs": dict(stage.kwargs)} | changes))

@@ -14,10 +14,10 @@ from supervisor._child.formats.sources import lines_in
 from supervisor._core.failure.masking import MASK
 from supervisor._core.failure.secret_names import is_secret_name
 from supervisor._core.limits import MAX_INPUT_LINE
+from supervisor._core.migrations import csv_line_as_it_was
 
 _BETWEEN_CELLS = "\x1f"  # which `strip` takes for white space, so that a row of empty cells is blank
 _LINES_THAT_SHOW_THE_LAYOUT = 50
-_OLDER_BAD_BYTES = {0xDC00 + byte: 0xDD00 + byte for byte in range(128, 256)}  # in other encodings than UTF-8
 
 
 def rows(path: str, reading: Reading, **options: object) -> InLists:
@@ -29,7 +29,7 @@ def rows(path: str, reading: Reading, **options: object) -> InLists:
             raise row
         return row  # type: ignore[no-any-return]
 
-    older_form = _with_older_bad_bytes if dialect.encoding else None
+    older_form = csv_line_as_it_was if dialect.encoding else None
     blocks = reading.follow(path, lambda each: _File(each, dialect).blocks(), older_form=older_form)
     return InLists(some for block in blocks for some in reading.sift(block, partial(checked, block)))
 
@@ -153,7 +153,3 @@ class _File:
     def _bad_byte_in(self, line: str) -> str | None:
         problem = bad_byte_in(line, self._dialect.encoding)
         return problem and f'{problem}, or set encoding, such as "cp1252"'
-
-
-def _with_older_bad_bytes(line: str) -> str:
-    return line if line.isascii() else line.translate(_OLDER_BAD_BYTES)

@@ -11,7 +11,7 @@ from supervisor._cli.show.console import Console
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._core.failure.hiding import hide
-from supervisor._daemon.stops import Stops, Urgency
+from supervisor._daemon.stop_requests import Stops, Urgency
 from supervisor._runtime.group.group import Group
 
 COMPLETED, FAILED, BAD_USAGE = 0, 1, 2

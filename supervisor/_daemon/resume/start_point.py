@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -42,14 +41,6 @@ def output_of(config: Config) -> Output | None:
     ]
     output = Output(path, " ".join(filter(None, traits)), bool(sink.shard_rows), SINKS[sink.format].commits_only_whole)  # type: ignore[arg-type]
     return output if os.path.isfile(path) or not os.path.exists(path) else None
-
-
-def as_it_was_begun(store: "Store", config: Config) -> Config:
-    """An earlier release wrote plain text under any name."""
-    sink, is_plain = config.sink, (store.identity() or "").endswith(" to file")
-    if is_plain and isinstance(sink, FileSink) and sink.codec and sink.format == "jsonl" and not sink.shard_rows:
-        return replace(config, sink=replace(sink, stays_plain=True))
-    return config
 
 
 def beginning_of(config: Config, output: Output | None) -> Checkpoint:

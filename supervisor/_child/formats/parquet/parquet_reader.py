@@ -14,6 +14,7 @@ from supervisor._child.formats.parquet.parquet_folders import files_of
 from supervisor._child.formats.parquet.parquet_times import int96_unit
 from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
 from supervisor._core.limits import MIB
+from supervisor._core.migrations import parquet_line_as_it_was
 from supervisor._wire.named import suggestion
 
 _MOST_ROWS, _MOST_BYTES = 1024, 4 * MIB  # at a time
@@ -26,7 +27,7 @@ def rows(path: str, reading: Reading, columns: list[str] | None = None) -> InLis
         def read(file: InputFile) -> Iterator[Block]:
             return _blocks_of(file, files[file.path], columns, is_resumable=reading.is_resumable)
 
-        for block in reading.follow(path, read, paths=list(files), older_form=_shape_in):
+        for block in reading.follow(path, read, paths=list(files), older_form=parquet_line_as_it_was):
             try:
                 values = block.rows.to_pylist()
             except (ValueError, OverflowError) as error:
@@ -140,7 +141,3 @@ def _checksum_of(stream: io.BufferedIOBase, partition: dict[str, Any]) -> int:
     while data := stream.read(MIB):
         checksum = zlib.crc32(data, checksum)
     return checksum
-
-
-def _shape_in(line: str) -> str:
-    return line.partition("/")[0]
