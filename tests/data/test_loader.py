@@ -36,7 +36,7 @@ def test_it_gives_torchs_batches_and_resumes_anywhere(examples):
     subprocess.run([sys.executable, "-m", "tests.data.against_torch", str(examples)], cwd=ROOT, check=True)
 
 
-def test_random_values_depend_on_the_epoch_but_not_on_workers_or_retries(tmp_path, caplog):
+def test_random_values_depend_on_the_epoch_but_not_on_workers_or_retries(tmp_path, capfd):
     faults = {1: "raise", 4: "crash", 5: "raise"}
     loaders = seeded(Noisy(9)), seeded(Fragile(9, faults, once=tmp_path), num_workers=2, retries=1)
     before = torch.get_rng_state()
@@ -44,7 +44,7 @@ def test_random_values_depend_on_the_epoch_but_not_on_workers_or_retries(tmp_pat
     loaders[1].close()
     assert (here, torch.equal(before, torch.get_rng_state())) == (there, True)
     assert len({value for epoch in here for batch in epoch for value in batch[3][0]}) == 18
-    assert caplog.text.count("trying again") == len(faults)
+    assert capfd.readouterr().err.count("trying again") == len(faults)
 
 
 def test_each_epoch_sees_the_dataset_as_it_is_and_iterators_come_and_go():
