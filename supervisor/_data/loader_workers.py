@@ -20,7 +20,7 @@ from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.preloader import Preloader
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.embedding import refuse_fork
-from supervisor._runtime.requests.router import Request, Result, Router
+from supervisor._runtime.requests.router import Packed, Request, Router
 from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._runtime.workers.worker_spec import Backend, WorkerSpec, worker_names
 from supervisor._wire import items, shipping
@@ -52,8 +52,8 @@ class _Load(Request):
     replies: Replies
     tag: Any
 
-    def succeed(self, result: Result, arena: Arena | None) -> None:
-        self.replies.put((self.tag, result.packed))
+    def succeed(self, packed: Packed, maker: str, arena: Arena | None) -> None:
+        self.replies.put((self.tag, packed))
 
     def fail(self, evidence: Evidence, mark: int) -> None:
         self.replies.put((self.tag, Failed(evidence, mark - 1 if mark else None)))

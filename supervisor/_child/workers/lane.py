@@ -129,9 +129,8 @@ class Lane:
         """One request has no use for the journal, which would double the time of a small one."""
         _, _, bundle_id, number, packed = message
         self._declining, self._origins, self.attempt = False, (number,), 0
-        self._sender.begin(bundle_id, 1, 1)
         try:
-            if self._sender.recalled:
+            if self._sender.begin_answer(bundle_id):
                 stopper.stop_here()
             item = packed if isinstance(packed, bytes) else items.unpack(packed, self._link.claim)
             result = self._work.call(items.decode_item(item, self._link.arena, copy=self._copies_items))

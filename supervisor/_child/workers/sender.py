@@ -44,6 +44,12 @@ class Sender:
         self._journal.begin(bundle_id)
         self._allow(allowance)
 
+    def begin_answer(self, bundle_id: int) -> bool:
+        """Returns whether it has been `recalled`."""
+        self._bundle_id = bundle_id
+        self._journal.begin(bundle_id)
+        return self.recalled
+
     @property
     def recalled(self) -> bool:
         if stopper.delivered:

@@ -77,7 +77,7 @@ class Worker:
     def lane_for(self, position: int, *, fresh: bool, alone: bool) -> Lane | None:
         if self.room <= 0 or self.quota <= 0 or (fresh and self.retiring):
             return None
-        if self.is_idle:
+        if len(self.idle) == len(self.lanes):
             return self.idle[-1]
         lane = self.lanes[0]
         if alone or (lane.bundles and lane.bundles[0].alone):

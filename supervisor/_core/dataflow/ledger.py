@@ -26,6 +26,7 @@ Answer = tuple[int, bytes | Chunk, str]  # a request's number, its pickled or sh
 class Ledger:
     def __init__(self, policy: Policy, feed: Feed, downstream: Backlog) -> None:
         self._serves_requests = policy.role is Role.REQUESTS
+        self._takes_lone_requests = self._serves_requests and not (policy.stage.batch or policy.stage.max_rate)
         self.policy = policy
         self.feed = feed
         self.downstream = downstream
@@ -48,6 +49,9 @@ class Ledger:
         self.reruns = Reruns(self._order)
         self._pacer = Pacer()
         self._waiting: list[Lane] = []
+        self._items_per_call = policy.items_per_call
+        # Of a list that may be split, which keeps a position for each.
+        self._most_parts = policy.batch if policy.counts_singly or policy.role is Role.FILE_SINK else 0
         self._position = 0
         self._last_id = self._ticks = 0
 
@@ -63,12 +67,6 @@ class Ledger:
     @property
     def is_empty(self) -> bool:
         return not self._order.bundles and not self.feed.count
-
-    @property
-    def has_work(self) -> bool:
-        """For `dispatch`."""
-        feed, reruns = self.feed, self.reruns
-        return bool(feed.count or feed.pins or reruns.bundles or reruns.pinned or self._waiting or self._pacer.paused)
 
     @property
     def next_origin(self) -> int | None:
@@ -133,17 +131,17 @@ class Ledger:
     # Handing work out
 
     def dispatch(self, now: float) -> None:
-        while call := self._pacer.take_due(now):
-            self.reruns.add(call)
+        feed, reruns = self.feed, self.reruns
+        while self._pacer.paused and (call := self._pacer.take_due(now)):
+            reruns.add(call)
         if self._waiting:
             self._resume_waiting()
-        for bundle in list(self.reruns.pinned):
+        for bundle in reruns.pinned and reruns.pinned.copy():
             if lane := self.lanes.find(bundle.position, fresh=False, alone=bool(bundle.alone), index=bundle.pin):
-                self.reruns.pinned.remove(bundle)
+                reruns.pinned.remove(bundle)
                 self._send(lane, bundle)
-        while self.reruns.bundles and self._start_again(now):
+        while reruns.bundles and self._start_again(now):
             pass
-        feed = self.feed
         while (
             (feed.pins and self._start_pinned(now, only_in_turn=True))
             or (feed.count and self._start_fresh(now))
@@ -160,7 +158,13 @@ class Ledger:
 
     def _start_fresh(self, now: float) -> bool:
         """Nothing may overtake what has to run again. Requests are bounded where they are admitted."""
-        if self.reruns.bundles or not self.lanes.has_room or not (self._serves_requests or self._order.has_room):
+        if self.reruns.bundles:
+            return False
+        if self._takes_lone_requests:  # all that follows would come to this, and add a tenth to a call's time
+            if (lane := self.lanes.find(self._position, fresh=True)) and (items := self.feed.take_bundle(1, now)):
+                self._start_bundle(lane, items)
+            return lane is not None
+        if not self.lanes.has_room or not (self._serves_requests or self._order.has_room):
             return False
         if not (ready := self._ready_items(now)) or not (lane := self._find_lane(self._position, now, fresh=True)):
             return False
@@ -180,15 +184,13 @@ class Ledger:
         return False
 
     def _start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
-        policy = self.policy
-        bundle = Bundle(self._position, items, policy.items_per_call)
+        bundle = Bundle(self._position, items, self._items_per_call)
         bundle.pin = pin
         if bundle.batch > 1:
             self.batches.note(bundle)
         self._order.bundles.append(bundle)
         self._send(lane, bundle)
-        may_be_split = policy.counts_singly or policy.role is Role.FILE_SINK
-        self._position += policy.batch if may_be_split else bundle.calls
+        self._position += self._most_parts or bundle.calls
 
     def _find_lane(
         self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False

@@ -13,10 +13,11 @@ from typing import Any, Protocol, TypeVar
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.failure.wording import where
+from supervisor._core.options import name_of
 from supervisor._core.report import Failure
 from supervisor._runtime.group.findings import exception_for, log_failure
 from supervisor._runtime.loop.embedding import refuse_fork
-from supervisor._runtime.requests.router import Request, Result
+from supervisor._runtime.requests.router import Packed, Request
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
 
@@ -91,20 +92,26 @@ class AnyFuture(Protocol):
 class FutureRequest(Request):
     """Errors leave its item and its arguments out: in a server they are its users' data."""
 
-    name: str | None = None  # of a pool's function
-    definitions: object = None  # held for as long as a worker may have to read them
+    def __init__(
+        self, number: int, chunk: Chunk, future: AnyFuture, function: object = None, definitions: object = None
+    ) -> None:
+        Request.__init__(self, number, chunk)
+        self.future = future
+        self.function = function  # a pool's
+        self.definitions = definitions  # held for as long as a worker may have to read them
 
-    def __init__(self, number: int, chunk: Chunk, future: AnyFuture) -> None:
-        self.number, self.chunk, self.future = number, chunk, future
+    @property
+    def name(self) -> str | None:
+        return None if self.function is None else name_of(self.function)
 
     def begin(self) -> bool:
         return self.future.begin() if isinstance(self.future, PoolFuture) else not self.future.cancelled()
 
-    def succeed(self, result: Result, arena: Arena | None) -> None:
+    def succeed(self, packed: Packed, maker: str, arena: Arena | None) -> None:
         try:
-            value = items.decode_item(result.packed, arena)
+            value = items.decode_item(packed, arena)
         except Exception as error:
-            made = Failure(process=result.maker, kind="exception", message="", item_index=self.number, item=self.name)
+            made = Failure(process=maker, kind="exception", message="", item_index=self.number, item=self.name)
             error.add_note(f"while unpickling a result that was made {where(made)}")
             settle(self.future, None, error.with_traceback(None))
         else:

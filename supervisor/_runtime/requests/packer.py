@@ -30,11 +30,11 @@ class Packer:
         self._region = None if arena_owner.arena is None else _ArgumentRegion(arena_owner.arena, self._base)
         self._claim = self._region.claim if self._region else None
         self._sent = SentDefinitions(self._pack_parcel)
+        self._last_importable: FunctionType | None = None
 
     def pack(self, call: Invocation, *, shares_memory: bool = False) -> tuple[Chunk, list[Edition]]:
         """The call, and the definitions that it points to. Keep those for as long as a worker may read it."""
-        if _is_plain(call):
-            data = pickle.dumps(call, pickling.PROTOCOL)
+        if data := self._pickle_plainly(call):
             if len(data) < items.LARGE:
                 return items.chunk_of(data), []
             return items.unpack(items.pack_alone(call, self._region, lambda *_: data), self._claim), []
@@ -64,6 +64,20 @@ class Packer:
         if self._region is not None:
             self._region.close()
         self._arena_owner.close_region(self._base)
+
+    def _pickle_plainly(self, call: Invocation) -> bytes | None:
+        """If it is clear at a glance that this will do. It takes a third of the time."""
+        function, args, kwargs = call
+        if function is not self._last_importable:
+            if type(function) is not FunctionType or not is_importable(function):
+                return None
+            self._last_importable = function
+        if not items.SCALARS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
+            return None
+        try:
+            return pickle.dumps(call, pickling.PROTOCOL)
+        except pickle.PicklingError:  # its name has been bound to another since
+            return None
 
     def _pack_parcel(self, parcel: bytes) -> Chunk:
         return items.unpack(items.pack_alone(parcel, self._region), self._claim)
@@ -97,16 +111,6 @@ class _CallPickler(shipping.Pickler):
         arguments = (self.sent.template_for(definition), definition.__closure__)
         attributes = {name: getattr(definition, name) for name in _FUNCTION_ATTRIBUTES}
         return pool_calls.make_function, arguments, attributes, None, None, definitions.set_attributes
-
-
-def _is_plain(call: Invocation) -> bool:
-    """Whether it is clear at a glance that plain pickle will do, in a third of the time."""
-    function, args, kwargs = call
-    return (
-        type(function) is FunctionType
-        and items.SCALARS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args))
-        and is_importable(function)
-    )
 
 
 class _ArgumentRegion(Region):

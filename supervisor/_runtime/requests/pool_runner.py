@@ -71,15 +71,12 @@ class PoolRunner(Runner):
         return [(self._policy, WorkerSpec(names=names, assignment=pickle.dumps(assignment), backend=backend))]
 
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
-        name = name_of(call[0])
         try:
             chunk, definitions = self.packer.pack(call)
         except Exception as error:
-            add_note(error, f"while pickling a call to {name} and its arguments")
+            add_note(error, f"while pickling a call to {name_of(call[0])} and its arguments")
             raise
-        request = FutureRequest(number, chunk, future)
-        request.name, request.definitions = name, definitions
-        return request
+        return FutureRequest(number, chunk, future, call[0], definitions)
 
     def _end(self) -> None:
         self._packed_setup = None

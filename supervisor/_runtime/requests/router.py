@@ -38,20 +38,17 @@ from supervisor._wire import items, page, shipping
 from supervisor._wire.arena import Arena
 
 _NEXT, _CLOSE, _END, _DROP = map(shipping.dumps, (Next, Close, End, DROP))
+_DROPS = (b"", _DROP)
 _RECENT_REQUESTS = 2048
 
-
-class Result(NamedTuple):
-    packed: bytes | Chunk
-    maker: str  # the name of the process
+Packed = bytes | Chunk
+_Finished = list[tuple["Request", Packed, str]]  # with the name of the process that made the result
 
 
 class Request(Queued):
     """One of these methods is called at its end, in the loop's thread. As it is, nobody waits for it."""
 
-    stage = 0
-
-    def succeed(self, result: Result, arena: Arena | None) -> None:
+    def succeed(self, packed: Packed, maker: str, arena: Arena | None) -> None:
         pass
 
     def fail(self, evidence: Evidence, mark: int) -> None:
@@ -114,6 +111,7 @@ class Router:
         self._loop = loop
         self._arena_owner = arena_owner
         self._kills = kills
+        self._idle_at_first = self.stages[0].ledger.lanes.with_idle_lane
         self._taken: dict[int, Request] = {}  # of the admitted, those that the loop has seen
         self._unwanted: dict[int, Request] = {}  # withdrawn, and still with a worker
         self._timers: dict[int, asyncio.TimerHandle] = {}
@@ -128,7 +126,7 @@ class Router:
         request.queued_at = time.monotonic()
         self.admitted[request.number] = request
         self.arrivals.append(request)
-        return bool(self.stages[0].ledger.lanes.with_idle_lane or request.deadline or self._autoscaling)
+        return bool(self._idle_at_first or request.deadline or self._autoscaling)
 
     def withdraw(self, number: int) -> None:
         """Nobody waits for it any more."""
@@ -196,7 +194,8 @@ class Router:
         finished, has_failures = self._pass_on(), bool(self._failed)
         if self._unwanted and not has_failures:
             self._let_go_of_unwanted()
-        self.hand_out()
+        if len(self._taken) > len(finished) or self.arrivals or self._unwanted or self._autoscaling:
+            self.hand_out()
         self._deliver(finished)
         if has_failures:
             self.pump()
@@ -219,9 +218,8 @@ class Router:
                     expire = partial(self._expire, request)
                     self._timers[request.number] = self._group.reactor.call_later(request.deadline - now, expire)
         for worker_set in self.worker_sets:
-            if worker_set.ledger.has_work:
-                worker_set.ledger.dispatch(now)
-                worker_set.timeouts.watch_calls()
+            worker_set.ledger.dispatch(now)
+            worker_set.timeouts.watch_calls()
         if self._is_timed and (due := [at for each in self.stages if (at := each.ledger.next_deadline(now))]):
             self._call_due.set(max(min(due) - now, 0.001))
         if self._autoscaling is not None:
@@ -305,52 +303,49 @@ class Router:
 
     # Their results
 
-    def _pass_on(self) -> list[tuple[Request, Result]]:
+    def _pass_on(self) -> _Finished:
         """Put each result into the next stage's queue. Returns the requests that have been through all."""
-        finished = []
-        for place, stage in enumerate(self.stages):
+        finished: _Finished = []
+        now, end = time.monotonic(), len(self.stages)
+        for after, stage in enumerate(self.stages, 1):
+            answers = stage.ledger.answers
             while stage.results.count:
                 (chunk,) = stage.results.take(1)
-                stage.ledger.answers.append((chunk.origins[0], chunk, chunk.maker))
-            while stage.ledger.answers:
-                number, packed, maker = stage.ledger.answers.popleft()
-                request, result = self._take_back(number, stage), Result(packed, maker)
-                stage.done += not stage.generates
+                answers.append((chunk.origins[0], chunk, chunk.maker))
+            while answers:
+                number, packed, maker = answers.popleft()
+                if (request := self._taken.get(number)) is not None:
+                    request.is_running = False
+                    stage.seconds.append(now - request.queued_at)
                 if stage.generates:
-                    request = self._after_step(number, request, result, place)
-                if request is not None and (outcome := self._send_on(request, result, place + 1)):
-                    finished.append((request, outcome))
+                    request = self._after_step(number, request, packed, maker, after - 1)
+                else:
+                    stage.done += 1
+                if request is None:
+                    continue
+                is_drop = _pickle_of(packed) in _DROPS
+                if is_drop or after == end:
+                    request.stage = end
+                    finished.append((request, _DROP if is_drop else packed, maker))
+                else:
+                    request.chunk, request.stage, request.pin, request.queued_at = _chunk_of(packed), after, None, now
+                    self.stages[after].queue.add(request)
         return finished
 
-    def _take_back(self, number: int, stage: RoutedStage) -> Request | None:
-        """From a worker. None if it has been forgotten."""
-        if (request := self._taken.get(number)) is not None:
-            request.is_running = False
-            stage.seconds.append(time.monotonic() - request.queued_at)
-        return request
-
-    def _send_on(self, request: Request, result: Result, place: int) -> Result | None:
-        """Returns the result, if no stage is left for it."""
-        is_drop = _pickle_of(result) in (b"", _DROP)
-        if is_drop or place == len(self.stages):
-            request.stage = len(self.stages)
-            return Result(_DROP, result.maker) if is_drop else result
-        request.chunk, request.stage, request.pin, request.queued_at = _chunk_of(result), place, None, time.monotonic()
-        self.stages[place].queue.add(request)
-        return None
-
-    def _after_step(self, number: int, request: Request | None, result: Result, place: int) -> Request | None:
+    def _after_step(
+        self, number: int, request: Request | None, packed: Packed, maker: str, place: int
+    ) -> Request | None:
         """Returns the request that the generator's result becomes, if it gave one."""
         stage, is_wanted = self.stages[place], request is not None and self._conclude(request)
-        if _pickle_of(result) == _END:
+        if _pickle_of(packed) == _END:
             if request is not None and request.client is not None:
                 stage.done, request.pin = stage.done + 1, None
-                request.succeed(result, None)
+                request.succeed(packed, maker, None)
             return None
-        pin = stage.spec.names.index(result.maker)
+        pin = stage.spec.names.index(maker)
         if request is not None and is_wanted:
             request.pin = pin
-            if (branch := request.branch(_chunk_of(result))) is not None:
+            if (branch := request.branch(_chunk_of(packed))) is not None:
                 self.admitted[branch.number] = self._taken[branch.number] = branch
                 return branch
         self._close_generator(number, place, pin)
@@ -361,10 +356,10 @@ class Router:
         closing.stage, closing.pin, closing.has_begun = place, pin, True
         self._enter(closing)
 
-    def _deliver(self, finished: list[tuple[Request, Result]]) -> None:
-        for request, result in finished:
+    def _deliver(self, finished: _Finished) -> None:
+        for request, packed, maker in finished:
             if self._conclude(request):
-                request.succeed(result, self._arena_owner.arena)
+                request.succeed(packed, maker, self._arena_owner.arena)
         while self._failed:
             place, numbers, evidence, mark = self._failed.popleft()
             for request in filter(None, (self._taken.get(each) or self._unwanted.get(each) for each in numbers)):
@@ -375,10 +370,9 @@ class Router:
                 self._close_generator(numbers[0], place, self.stages[place].spec.names.index(evidence.failure.process))
 
 
-def _pickle_of(result: Result) -> bytes | memoryview | None:
-    packed = result.packed
+def _pickle_of(packed: Packed) -> bytes | memoryview | None:
     return packed if isinstance(packed, bytes) else packed.payload if packed.kind == PICKLES else None
 
 
-def _chunk_of(result: Result) -> Chunk:
-    return items.chunk_of(result.packed) if isinstance(result.packed, bytes) else result.packed
+def _chunk_of(packed: Packed) -> Chunk:
+    return items.chunk_of(packed) if isinstance(packed, bytes) else packed

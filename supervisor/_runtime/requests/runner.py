@@ -96,14 +96,15 @@ class Runner(ABC):
         return future
 
     def _accept(self, number: int, future: AnyFuture, call: Any) -> None:
-        self.refuse_fork()
-        self._check_room()
+        router = self.router
+        if self.refusal is not None or len(router.admitted) >= router.max_pending or os.getpid() != self.pid:
+            self.refuse_fork()
+            self._check_room()
         try:
             request = self._make_request(number, future, call)
         except Exception as error:
             settle(future, None, error.with_traceback(None))  # those frames hold the arguments
             return
-        router = self.router
         with self.lock:
             self._check_room()  # it may have gone since
             is_news = router.admit(request)

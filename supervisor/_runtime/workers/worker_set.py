@@ -32,6 +32,7 @@ from supervisor._wire.frames import Message
 from supervisor._wire.wrapper import capture
 
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+_BEING_KILLED = (State.DUMPING, State.KILLED)
 _RETRY_SECONDS = 1.0
 _STARTS_AT_ONCE = 16  # each holds twice its descriptors until the keeper has taken them
 
@@ -208,7 +209,7 @@ class WorkerSet:
     def on_bundle_end(self, process: WorkerProcess) -> None:
         worker, limit = process.worker, self.ledger.policy.stage.recycle_above
         self._failures.note_work(process)
-        if process.state in (State.DUMPING, State.KILLED):  # its call ended just as it was being killed
+        if process.state in _BEING_KILLED:  # its call ended just as it was being killed
             self.ledger.retire(worker)
             return
         if limit is not None and not worker.retiring and process.memory > limit:

@@ -34,8 +34,8 @@ class Asked(Request):
         self.world, self.argument, self.asked_pin, self.pin = world, argument, pin, pin
         self.outcomes, self.branches, self.is_withdrawn, self.is_waiting = [], [], False, False
 
-    def succeed(self, result, arena):
-        self.outcomes.append(pickle.loads(result.packed))
+    def succeed(self, packed, maker, arena):
+        self.outcomes.append(pickle.loads(packed))
 
     def fail(self, evidence, mark):
         self.outcomes.append(evidence.failure.kind)

@@ -1,6 +1,6 @@
 """The requests that wait for one stage. Until a worker is free they stay here, where they can be cancelled."""
 
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.feeds.feed import Feed, Supply
@@ -10,16 +10,16 @@ from supervisor._core.dataflow.policy import Policy
 class Queued:
     """A request, as far as its queue knows it."""
 
-    client: object = None  # the stream that it is of, whose requests share one turn
-    pin: int | None = None  # the index of the only worker that may have it
-    deadline: float | None = None
-    queued_at = 0.0
-    is_wanted = True  # any thread may clear it
-    is_running = has_begun = False
-
     def __init__(self, number: int, chunk: Chunk) -> None:
         self.number = number
         self.chunk = chunk
+        self.stage = 0
+        self.client: object = None  # the stream that it is of, whose requests share one turn
+        self.pin: int | None = None  # the index of the only worker that may have it
+        self.deadline: float | None = None
+        self.queued_at = 0.0
+        self.is_wanted = True  # any thread may clear it
+        self.is_running = self.has_begun = False
 
     def begin(self) -> bool:
         """A worker is about to get it. False if it has just been cancelled."""
@@ -29,8 +29,8 @@ class Queued:
 class RequestQueue(Feed):
     def __init__(self) -> None:
         self.pins: dict[int, deque[Queued]] = {}
-        self.batch_sizes = Counter[int]()
-        self._turns = OrderedDict[object, deque[Queued]]()
+        self.batch_sizes = defaultdict[int, int](int)
+        self._turns = OrderedDict[object, list[Queued]]()
 
     @property
     def oldest_arrival(self) -> float:
@@ -42,7 +42,7 @@ class RequestQueue(Feed):
 
     def add(self, request: Queued) -> None:
         if request.pin is None:
-            self._turns.setdefault(request.client or request, deque()).append(request)
+            self._turns.setdefault(request.client or request, []).append(request)
             self.count += 1
         else:
             self.pins.setdefault(request.pin, deque()).append(request)
@@ -58,11 +58,12 @@ class RequestQueue(Feed):
         chunks: list[Chunk] = []
         while self.count and len(chunks) < most:
             owner, waiting = self._turns.popitem(last=False)
-            request = waiting.popleft()
+            request = waiting.pop(0)  # a stream has only its window here
             if waiting:
                 self._turns[owner] = waiting
             self.count -= 1
-            chunks += _begun(request, now)
+            if _begins(request, now):
+                chunks.append(request.chunk)
         if chunks:
             self.batch_sizes[len(chunks)] += 1
         return chunks
@@ -72,7 +73,8 @@ class RequestQueue(Feed):
         while waiting and not chunks:
             if only_in_turn and self.count and self.oldest_arrival < waiting[0].queued_at:
                 break
-            chunks = _begun(waiting.popleft(), now)
+            if _begins(request := waiting.popleft(), now):
+                chunks.append(request.chunk)
         if not waiting:
             del self.pins[pin]
         return chunks
@@ -83,10 +85,10 @@ class RequestQueue(Feed):
         self.count = 0
 
 
-def _begun(request: Queued, now: float) -> list[Chunk]:
-    """Its item, if it is still wanted. One whose deadline has passed is left to its timer."""
+def _begins(request: Queued, now: float) -> bool:
+    """If it is still wanted. One whose deadline has passed is left to its timer."""
     if not request.is_wanted or (request.deadline is not None and request.deadline <= now) or not request.begin():
-        return []
+        return False
     request.has_begun = request.is_running = True
     request.chunk.origins = range(request.number, request.number + 1)
-    return [request.chunk]
+    return True
