@@ -19,6 +19,7 @@ from pathlib import Path
 import psutil
 import uvloop
 
+from supervisor._child.waiting import first_of, stand_by
 from supervisor._cluster.etcd_gateway import EtcdGateway
 from supervisor._cluster.exchange import Exchange
 from supervisor._cluster.node import open_node
@@ -26,7 +27,6 @@ from supervisor._cluster.rendezvous import Rendezvous
 from supervisor._core.nodes.accounts import Account, NodeEvidence
 from supervisor._core.nodes.meeting import Arrival, Terms
 from supervisor._core.report import Failure, ProcessRecord
-from supervisor._wire.waiting import first_of, stand_by
 from tests.cluster import network as networks
 from tests.cluster.nodes import Job, all_say, statuses, the_same
 

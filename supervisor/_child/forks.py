@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from supervisor._child import signals
 from supervisor._child.leaving import call_excepthook, exit_quickly
@@ -18,6 +19,7 @@ on_fork: list[Callable[[], None]] = []
 _before_fork = threading.local()
 
 
+@cache  # a fork of a child has the hooks already
 def watch() -> None:
     os.register_at_fork(before=_hold_sigterm, after_in_parent=_restore_mask, after_in_child=_disown)
 

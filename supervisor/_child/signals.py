@@ -13,8 +13,8 @@ def handle(number: int, handler: Callable[[int, FrameType | None], object]) -> N
     _signal.signal(number, handler)
 
 
-def restore_default(number: int) -> None:
-    _signal.signal(number, _signal.SIG_DFL)
+def restore_default(number: int) -> object:
+    return _signal.signal(number, _signal.SIG_DFL)
 
 
 def set_mask(how: int, numbers: set[int]) -> set[int]:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
+from supervisor._child.waiting import Changes
 from supervisor._cluster.gateway import EtcdError, Gateway, Json, Refused, Unreachable
-from supervisor._wire.waiting import Changes
 
 _TICK_SECONDS = 0.5
 _MOST_REFRESHES_PER_TICK = 250  # by a whole job; one costs etcd about 0.4 ms

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable
 
+from supervisor._child.waiting import first_of, stand_by
 from supervisor._cluster.etcd import Mirror, Stored
 from supervisor._cluster.gateway import Json
 from supervisor._cluster.node import Node, read
 from supervisor._core.nodes import abridge, accounts
 from supervisor._core.nodes.accounts import Account
 from supervisor._core.nodes.meeting import Decision
-from supervisor._wire.waiting import first_of, stand_by
 
 RUNS = "runs/"
 

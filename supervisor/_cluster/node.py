@@ -17,9 +17,9 @@ from urllib.parse import quote
 
 import msgspec
 
+from supervisor._child.waiting import Changes, first_of
 from supervisor._cluster.etcd import Etcd, Lease, Mirror
 from supervisor._cluster.gateway import EtcdError, Gateway, Json, Refused
-from supervisor._wire.waiting import Changes, first_of
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import NoReturn
 from urllib.parse import urlsplit
 
+from supervisor._child.waiting import first_of, stand_by
 from supervisor._cluster.etcd import Mirror
 from supervisor._cluster.node import CHAIR, Node, read
 from supervisor._core.nodes import meeting
 from supervisor._core.nodes.meeting import Answer, Arrival, Candidate, Decision
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.loop.machine import free_ports
-from supervisor._wire.waiting import first_of, stand_by
 
 _BOARD = "lobby/"
 _CALL = "call"

@@ -10,13 +10,13 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from supervisor._child.waiting import Changes
 from supervisor._cluster import store_keys
 from supervisor._cluster.exchange import RUNS
 from supervisor._cluster.gateway import CALL_SECONDS, Json, Refused, Unreachable
 from supervisor._cluster.node import NODES
 from supervisor._cluster.rendezvous import DECISIONS
 from supervisor._core.limits import MAX_STORE_BYTES, MIB
-from supervisor._wire.waiting import Changes
 
 _MOST_REQUEST_BYTES = MIB
 _CONNECTIONS_PER_NODE = 8

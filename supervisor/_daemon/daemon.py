@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import AsyncExitStack, suppress
 
+from supervisor._child.waiting import first_of
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._core.refusal import BadRequest, CannotDo
@@ -18,7 +19,6 @@ from supervisor._daemon.run_flags import RunFlags
 from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.loop.log import log
 from supervisor._wire.linux import private_memory
-from supervisor._wire.waiting import first_of
 
 STATUS_VERSION = 1
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from supervisor._child.waiting import first_of, stand_by
 from supervisor._cluster.exchange import Exchange
 from supervisor._cluster.gateway import EtcdError, Gateway, Gone
 from supervisor._cluster.node import Node, open_node
@@ -25,7 +26,6 @@ from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.group.evidence import new_failure
 from supervisor._runtime.loop.log import log
 from supervisor._wire.named import BadName
-from supervisor._wire.waiting import first_of, stand_by
 
 _SILENT_WAIT_SECONDS = 2.0
 _LAST_WORD_SECONDS = 0.25  # for a node that has been told not to wait for the others

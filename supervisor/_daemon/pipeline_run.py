@@ -11,6 +11,7 @@ from typing import Any
 
 from supervisor._child.formats.reading import Bookmark
 from supervisor._child.formats.resuming import names_a_queue
+from supervisor._child.waiting import first_of
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.feeds.feed import Supply
@@ -43,7 +44,6 @@ from supervisor._wire.frames import Message
 from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
 from supervisor._wire.shipping import ship
-from supervisor._wire.waiting import first_of
 
 _PULSE_SECONDS = 1.0
 _EMPTYING_SECONDS = 60.0  # for which a redo may hold the source before it has begun

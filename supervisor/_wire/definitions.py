@@ -14,6 +14,8 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
+from supervisor._wire import inherited
+
 Reduced = tuple[Any, ...]
 
 CachedFunction: Any = type(functools.cache(len))
@@ -46,6 +48,8 @@ class Call:
 
 def reduce_definition(definition: Any, ship: Callable[[object], bytes]) -> Reduced:
     """For one that is part of an item."""
+    if definition not in received and (as_inherited := inherited.reduce_class(definition)):
+        return as_inherited
     if not isinstance(definition, type) and definition not in _token_of:
         return pickle.loads, (ship(definition),)
     if answers_the_sender and received.get(definition):

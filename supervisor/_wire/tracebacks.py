@@ -12,7 +12,8 @@ from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.secret_values import secrets_in
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_BOOT_FILE = "<string>"
+# A child's stack begins here. In a fork of the program, what lies beyond is where the program stood.
+_BOOT_FILE = os.path.join(_OWN_FOLDER, "_child", "boot", "bootstrap.py")
 _MOST_FRAMES, _MOST_PARTS_OF_A_FRAME = 50, 300  # in which to look for secrets
 _PLUMBING = re.compile(r"/(threading\.py|asyncio/\w+\.py)\"")
 
@@ -24,7 +25,7 @@ def is_own(filename: str) -> bool:
 def format_exception(error: BaseException, *, in_flight: bool = False) -> str:
     """One that is `in_flight` is shown with the frames that it has yet to pass through."""
     head = error.__traceback__
-    while in_flight and head and (caller := head.tb_frame.f_back) and caller.f_code.co_filename != _BOOT_FILE:
+    while in_flight and head and head.tb_frame.f_code.co_filename != _BOOT_FILE and (caller := head.tb_frame.f_back):
         head = TracebackType(head, caller, caller.f_lasti, caller.f_lineno or 0)
     summary = traceback.TracebackException(type(error), error, head, lookup_lines=False, compact=True)
     pending = [summary]
@@ -55,9 +56,9 @@ def secrets_around(error: BaseException) -> set[str]:
 
 def format_stack(frame: FrameType, leave_out: tuple[str, ...] = ()) -> str:
     """`leave_out` are the paths of further code that leads to the user's."""
-    frames = dropwhile(
-        lambda each: each.filename.startswith((_OWN_FOLDER, *leave_out)), traceback.extract_stack(frame)[1:]
-    )
+    stack = traceback.extract_stack(frame)
+    start = max((at for at, each in enumerate(stack) if each.filename == _BOOT_FILE), default=0)
+    frames = dropwhile(lambda each: each.filename.startswith((_OWN_FOLDER, *leave_out)), stack[start + 1 :])
     return hide("".join(traceback.format_list(_users_frames(list(frames)))))
 
 
@@ -69,9 +70,7 @@ def tidy_dump(dump: str) -> str | None:
     """`faulthandler`'s output, less our frames and the threads that have no others."""
     threads = []
     for thread in dump.partition("\nExtension modules:")[0].split("\n\n"):
-        lines = thread.strip("\n").splitlines()
-        if lines and lines[-1].startswith(f'  File "{_BOOT_FILE}"'):
-            lines.pop()
+        lines = thread.partition(f'  File "{_BOOT_FILE}"')[0].strip("\n").splitlines()
         own = [at for at, line in enumerate(lines) if line.startswith(f'  File "{_OWN_FOLDER}')]
         outer = lines[own[0] :] if own else []  # the frames on the way to users' code; the latest call comes first
         noise = {line for line in outer if line.startswith(f'  File "{_OWN_FOLDER}') or _PLUMBING.search(line)}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from supervisor._core.failure.hiding import hide
-from supervisor._wire import definitions, shipping
+from supervisor._wire import definitions, inherited, shipping
 from supervisor._wire.tracebacks import format_exception, is_own, secrets_around
 
 Caught = tuple[str, str, str, bytes | None]  # type, message, traceback, pickle
@@ -39,6 +39,8 @@ class ExceptionWrapper:
 def capture(error: BaseException, *, in_flight: bool = False, secrets: Iterable[str] = ()) -> Caught:
     """The message and the traceback are masked, also of `secrets`. The pickle is the exception as it is."""
     name, message = type(error).__name__, _message_of(error)
+    if (remedy := inherited.remedy_for(error)) and remedy not in getattr(error, "__notes__", ()):
+        add_note(error, remedy)
     secrets = secrets_around(error).union(secrets)
     try:
         text = format_exception(error, in_flight=in_flight)

@@ -28,7 +28,7 @@ from supervisor._child.seeding import seed_libraries
 from supervisor._child.stopping import stopper
 from supervisor._child.tasks import function, script
 from supervisor._child.workers import worker
-from supervisor._wire import definitions, linux, protocol
+from supervisor._wire import definitions, inherited, linux, protocol
 from supervisor._wire.frames import Decoder
 from supervisor._wire.page import Page
 
@@ -47,7 +47,8 @@ _adopted: bytes | None = None
 
 def prepare() -> None:
     """Do in the keeper what every child needs. The pages that a child writes to are its own, to keep and to free."""
-    definitions.fills_main = True
+    global _adopted
+    _adopted, definitions.fills_main = None, True
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
@@ -80,6 +81,8 @@ def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
         _heed(spec["stop_signal"])
         if spec["role"] == "command":
             _execute(spec["command"])
+        if inherited.is_copy:
+            import_own("supervisor._child.boot.safe_fork").become_child()
         if spec["afresh"]:
             _exec_python(spec, fds)
         process = _become_python_child(spec, control, fds)
@@ -100,6 +103,8 @@ def _exec_python(spec: dict[str, Any], fds: dict[str, int]) -> NoReturn:
 
     The pid, the session, the blocked signals and the parent-death signal all outlast this.
     """
+    if inherited.is_copy:
+        raise ValueError("a fork cannot take PYTHON*, LD_* or MALLOC_* from `env`: set them before the program starts")
     with open(linux.memfd_create("supervisor request"), "w+b") as note:
         pickle.dump(({**spec, "afresh": False}, fds), note)
         note.seek(0)

@@ -13,8 +13,11 @@ from supervisor._wire import linux
 
 
 def main(imports: tuple[str, ...]) -> None:
+    run(int(sys.argv[1]), int(sys.argv[2]), imports)
+
+
+def run(lifeline: int, supervisor: int, imports: tuple[str, ...] = ()) -> None:
     """Entered with every signal blocked: one sent to a whole service or terminal is not meant for these two."""
-    lifeline, supervisor = map(int, sys.argv[1:3])
     gc.disable()  # imports make no garbage worth the time, and holes in pages that children would then fill
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()

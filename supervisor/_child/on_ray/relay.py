@@ -17,6 +17,7 @@ from ray import exceptions as errors
 from supervisor._child.on_ray.actor import our_version
 from supervisor._child.on_ray.messages import LOST, MEMORY, PLACED, RayTarget
 from supervisor._child.on_ray.outbox import STREAMS, Mail
+from supervisor._child.waiting import first_of
 from supervisor._core.dataflow.chunk import SHARED
 from supervisor._core.failure.hiding import hide
 from supervisor._core.limits import MIB
@@ -24,7 +25,6 @@ from supervisor._core.text import shorten
 from supervisor._wire import linux, protocol
 from supervisor._wire.arena import Arena
 from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
-from supervisor._wire.waiting import first_of
 
 _DYING_SECONDS = 1.5  # less than the supervisor waits after a SIGKILL
 _GATHERING_SECONDS = 0.002  # the bundles that answer one piece of mail come close together

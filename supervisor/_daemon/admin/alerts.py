@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Literal
 
+from supervisor._child.waiting import first_of
 from supervisor._config.config import Config
 from supervisor._core.failure.wording import gist
 from supervisor._core.report import Failure
@@ -22,7 +23,6 @@ from supervisor._runtime.tasks.task import Errand
 from supervisor._state.async_store import AsyncStore
 from supervisor._state.records import Owed
 from supervisor._wire import linux
-from supervisor._wire.waiting import first_of
 
 FORMAT_VERSION = 1
 

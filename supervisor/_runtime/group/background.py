@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.group.guard_start import Guard
 from supervisor._runtime.loop.embedding import refuse_fork, refuse_green_threads
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Background:
         self._pid = os.getpid()
         self.loop = uvloop.new_event_loop()
         self._group: Group | None = None
+        self._guard: Guard | None = None
         self._is_ending = False
         self._has_ended = threading.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -42,9 +44,17 @@ class Background:
     def is_current_thread(self) -> bool:
         return threading.current_thread() is self._thread
 
+    def fork(self) -> None:
+        """In the program's thread: fork for the next group now, so that its children have this thread's state.
+
+        `new_group(forks=True)` alone forks in the loop's thread, and loses thread-local settings like torch's no_grad.
+        """
+        self._guard = Guard(forks=True)
+
     def new_group(self, **options: Any) -> Group:
         """In its own thread."""
-        self._group = Group(**options)
+        guard, self._guard = self._guard, None
+        self._group = Group(guard=guard, **options)
         return self._group
 
     def run(self, function: Callable[[], Awaitable[T]]) -> T:
@@ -116,6 +126,8 @@ class Background:
                 self.loop.run_until_complete(asyncio.wait(others, timeout=1))
         finally:
             self.loop.close()
+            if self._guard is not None:
+                self._guard.dismiss()
             self._has_ended.set()
 
 

@@ -11,6 +11,7 @@ from supervisor._core.failure.hiding import hide, remember
 from supervisor._core.failure.logscan import last_dump
 from supervisor._core.lifecycle import Action, Event, State
 from supervisor._core.report import Ended, Failure, Kind, ProcessRecord
+from supervisor._runtime.group import deadlocks
 from supervisor._runtime.group.evidence import describe_exit, evidence_of, explain_exit, new_failure, signal_name
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.keeper_line import KeeperLine
@@ -29,6 +30,7 @@ from supervisor._wire.tracebacks import tidy_dump
 from supervisor._wire.wrapper import Caught
 
 _KILL_SECONDS = 2.0
+_LOOK_SECONDS = 1.0
 # How much earlier than the supervisor a child may get a SIGTERM that was sent to them all.
 _SHARED_SIGTERM_SECONDS = 0.3
 
@@ -52,6 +54,7 @@ class ChildProcess:
         self.is_suspended = False
         self._hang: str | None = None
         self._was_dismissed = False
+        self._next_look: asyncio.TimerHandle | None = None
         self._deadline = Timer(group.reactor, lambda: self._step(Event.DEADLINE))
         remember([dict(spec.env), spec.settings if spec.role == "command" else None])
         with Descriptors(spec.name) as fds:
@@ -115,6 +118,13 @@ class ChildProcess:
         if self.state is State.RUNNING:
             self._hang = message
             self._step(Event.HANG)
+
+    def _look_for_deadlock(self, before: object) -> None:
+        mark = deadlocks.mark_if_stuck(self.record.pid or 0) if self._next_look else None
+        if mark is not None and mark == before:
+            self.declare_hung(deadlocks.MESSAGE)
+        else:
+            self._next_look = self.group.reactor.call_later(_LOOK_SECONDS, lambda: self._look_for_deadlock(mark))
 
     def kill(self) -> None:
         self._step(Event.FORCE)
@@ -181,6 +191,8 @@ class ChildProcess:
         if tag == protocol.STARTED:
             self.record.pid = fields[0]
             self.started.set()
+            if self.group.forks and self.spec.role == "worker":  # a task may well wait for nothing but a signal
+                self._look_for_deadlock(None)
         elif tag == protocol.NOT_STARTED:
             self._close()
             evidence = self._new_failure("exit", f"could not be started: {fields[0]}")
@@ -269,6 +281,8 @@ class ChildProcess:
         self._control.drain()
         self._control.close()
         self.output.close()
+        if self._next_look is not None:
+            self._next_look.cancel()
         self._deadline.cancel()
 
     def _end(self, ended: Ended) -> None:

@@ -15,6 +15,7 @@ from supervisor._core.lifecycle import State
 from supervisor._core.report import Ended, ProcessRecord, Report
 from supervisor._runtime.group.evidence import describe_exit, evidence_of, new_failure, signal_name
 from supervisor._runtime.group.findings import Findings
+from supervisor._runtime.group.guard_start import Guard, take_guard
 from supervisor._runtime.group.keeper_line import KeeperLine
 from supervisor._runtime.group.lifeline import Lifeline
 from supervisor._runtime.group.spec import Spec
@@ -55,6 +56,9 @@ class Group:
 
     It runs on callbacks alone, so no cancellation can come between a failure and the end of the last process.
     `folder` is the children's working folder, and on their path.
+
+    With `forks`, the keeper is a safe fork of the program, made now and by this thread. So every child has the program
+    as it now is, and `inherited.reference` names an object in it. `guard` is such a fork that another thread has made.
     """
 
     def __init__(
@@ -65,6 +69,8 @@ class Group:
         seed: int | None = None,
         folder: Path | None = None,
         log_level: int | None = None,
+        forks: bool = False,
+        guard: Guard | None = None,
     ) -> None:
         self.set_grace(grace)
         self.folder = folder
@@ -83,7 +89,9 @@ class Group:
         self._children: dict[int, Member] = {}
         self._holders: dict[object, Callable[[], None]] = {}
         self._last_serial = 0
-        self.lifeline = Lifeline(self.reactor, self.hear_from_keeper, self._on_lost, self._on_gone)
+        guard = guard or take_guard(forks=forks)
+        self.forks = guard.is_fork
+        self.lifeline = Lifeline(self.reactor, guard, self.hear_from_keeper, self._on_lost, self._on_gone)
 
     @property
     def report(self) -> Report:

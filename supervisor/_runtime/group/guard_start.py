@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from supervisor._child.boot.sweep import possible_children
 from supervisor._child.imports import boot_code
-from supervisor._runtime.loop.descriptors import Descriptors
+from supervisor._runtime.loop.descriptors import Descriptors, own_sockets
 from supervisor._runtime.loop.embedding import find_python
 from supervisor._wire import linux
 
@@ -22,31 +24,84 @@ _spares: list["Guard"] = []
 
 
 class Guard:
-    """A guard that has been started, with our ends of its lifeline and of its output."""
+    """A guard that has been started, with our ends of its lifeline and of its output.
 
-    def __init__(self, imports: tuple[str, ...] = ()) -> None:
-        boot = boot_code(f"from supervisor._child.boot.guard import main; main({imports!r})")
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        path = [entry for entry in sys.path if isinstance(entry, str) and entry]
+    One that `forks` is a copy of the program as the calling thread sees it. Any other is a fresh interpreter.
+    """
+
+    def __init__(self, imports: tuple[str, ...] = (), *, forks: bool = False) -> None:
+        self.is_fork = forks
         # The mask is inherited, so that no signal can end the guard before it has started.
         with _signals_blocked(), Descriptors("the keeper") as fds:
             self.lifeline, self.output = fds.socket("lifeline"), fds.pipe("output")
-            passed = fds.theirs["lifeline"], fds.give("supervisor", linux.pidfd_open(os.getpid()))
-            # Popen uses vfork: unlike the event loops' own spawning, it runs none of the supervisor's at-fork hooks.
-            with _waking_the_child_with(fds.theirs["lifeline"]):
-                self.process = subprocess.Popen(
-                    [find_python(), *flags, "-P", "-c", boot, *map(str, passed), _PACKAGE_PARENT, *path],
-                    stdin=subprocess.DEVNULL,
-                    stdout=fds.theirs["output"],
-                    stderr=fds.theirs["output"],
-                    pass_fds=passed,
-                    start_new_session=True,
-                )
+            fds.give("supervisor", linux.pidfd_open(os.getpid()))
+            self.process = _ForkedGuard(**fds.theirs) if forks else _start_interpreter(imports, **fds.theirs)
             fds.close_theirs()
 
+    def dismiss(self) -> None:
+        """For one that no group has taken."""
+        self.lifeline.close()
+        os.close(self.output)
+        self.process.send_signal(signal.SIGCONT)
+        deadline = time.monotonic() + _PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.001)
 
-def take_guard() -> Guard:
-    return _spares.pop() if _spares else Guard()
+
+def _start_interpreter(
+    imports: tuple[str, ...], lifeline: int, supervisor: int, output: int
+) -> "subprocess.Popen[bytes]":
+    boot = boot_code(f"from supervisor._child.boot.guard import main; main({imports!r})")
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    path = [entry for entry in sys.path if isinstance(entry, str) and entry]
+    # Popen uses vfork: unlike the event loops' own spawning, it runs none of the supervisor's at-fork hooks.
+    with _waking_the_child_with(lifeline):
+        return subprocess.Popen(
+            [find_python(), *flags, "-P", "-c", boot, str(lifeline), str(supervisor), _PACKAGE_PARENT, *path],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=(lifeline, supervisor),
+            start_new_session=True,
+        )
+
+
+class _ForkedGuard:
+    """It has what we use of a `Popen`."""
+
+    def __init__(self, lifeline: int, supervisor: int, output: int) -> None:
+        # Here, once for all forks, and where no other thread's import can be half done for good.
+        from supervisor._child.boot import bootstrap, guard, safe_fork  # noqa: F401
+        from supervisor._child.leaving import exit_quickly
+
+        def be_guard() -> NoReturn:
+            os.setsid()
+            guard.run(lifeline, supervisor)
+            exit_quickly(0)  # a child that is done
+
+        self.returncode: int | None = None
+        self.pid = safe_fork.fork(output, own_sockets(), be_guard)
+
+    def poll(self) -> int | None:
+        if self.returncode is None:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+                self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+            except ChildProcessError:  # the program reaps its children, or ignores SIGCHLD
+                self.returncode = 0
+        return self.returncode
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+
+def take_guard(*, forks: bool = False) -> Guard:
+    return _spares.pop() if _spares and not forks else Guard(forks=forks)
 
 
 def start_spare(*imports: str) -> None:
@@ -56,11 +111,8 @@ def start_spare(*imports: str) -> None:
 
 
 def dismiss_spare() -> None:
-    for guard in _spares:
-        guard.lifeline.close()
-        guard.process.send_signal(signal.SIGCONT)
-        with suppress(subprocess.TimeoutExpired):
-            guard.process.wait(_PATIENCE)
+    while _spares:
+        _spares.pop().dismiss()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 
 from supervisor._child.boot.sweep import SWEEP_SECONDS
-from supervisor._runtime.group.guard_start import take_guard
+from supervisor._runtime.group.guard_start import Guard
 from supervisor._runtime.group.keeper_line import KeeperLine
 from supervisor._runtime.group.output import Output
 from supervisor._runtime.group.spec import Spec
@@ -18,14 +18,18 @@ class Lifeline:
     """`on_lost` hears "guard" or "keeper" and its exit status, should one die early. `on_gone` comes last."""
 
     def __init__(
-        self, reactor: Reactor, on_message: OnMessage, on_lost: Callable[[str, int], None], on_gone: Callback
+        self,
+        reactor: Reactor,
+        guard: Guard,
+        on_message: OnMessage,
+        on_lost: Callable[[str, int], None],
+        on_gone: Callback,
     ) -> None:
         self._reactor = reactor
         self._on_lost = on_lost
         self._on_gone = on_gone
         self._closing = self._gone = self._guard_was_lost = False
         self._deadline = Timer(reactor, self._give_up)
-        guard = take_guard()
         self._guard = guard.process
         self.guard_pid = guard.process.pid
         self._guard_pidfd: int | None = linux.pidfd_open(self._guard.pid)
@@ -61,7 +65,7 @@ class Lifeline:
         self._channel.drain()
         if not self._channel.has_ended and not self._closing:
             self._guard_was_lost = True
-            self._on_lost("guard", self._guard.returncode)
+            self._on_lost("guard", self._guard.returncode or 0)
         self._check()
 
     def _forget_guard(self) -> None:

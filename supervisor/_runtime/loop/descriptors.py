@@ -5,6 +5,9 @@ import fcntl
 import os
 import resource
 import socket
+import weakref
+
+_sockets: "weakref.WeakValueDictionary[int, socket.socket]" = weakref.WeakValueDictionary()
 
 
 class Descriptors:
@@ -26,6 +29,7 @@ class Descriptors:
     def socket(self, name: str) -> socket.socket:
         ours, theirs = socket.socketpair()
         self._sockets.append(ours)
+        _sockets[ours.fileno()] = ours
         self.give(name, theirs.detach())
         return ours
 
@@ -54,6 +58,11 @@ class Descriptors:
             limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             advice = f"the limit of {limit} open files is reached (`ulimit -n`); each process needs four"
             raise OSError(errno.EMFILE, f"cannot start {self._purpose}: {advice}") from None
+
+
+def own_sockets() -> list[int]:
+    """Our ends of those that are open, in any run."""
+    return [each.fileno() for held in _sockets.valuerefs() if (each := held()) is not None]
 
 
 def is_out_of_descriptors(error: BaseException) -> bool:

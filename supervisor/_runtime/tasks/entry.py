@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from supervisor._child.waiting import Changes, first_of, stand_by
 from supervisor._core.failure import blame
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.report import Failure
@@ -19,7 +20,6 @@ from supervisor._runtime.loop.log import log
 from supervisor._runtime.tasks.probes import wait_until_ready, watch_health
 from supervisor._runtime.tasks.rank import Rank
 from supervisor._runtime.tasks.task import Task
-from supervisor._wire.waiting import Changes, first_of, stand_by
 
 Specs = Callable[[int], list[Spec]]  # for the start after so many restarts
 
