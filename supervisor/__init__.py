@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from supervisor._api.pool import Pool
     from supervisor._api.shared_pipeline import SharedPipeline
     from supervisor._api.supervisor import Supervisor
-    from supervisor._child.context import announce_errors, current, heartbeat
+    from supervisor._child.context import Retry, announce_errors, count, current, heartbeat
+    from supervisor._child.memory.unique import Unique
     from supervisor._child.stopping import Shutdown
     from supervisor._core.drop import DROP
     from supervisor._core.options import Stage
@@ -25,11 +26,14 @@ __all__ = [
     "Pool",
     "ProcessFailed",
     "Report",
+    "Retry",
     "SharedPipeline",
     "Shutdown",
     "Stage",
     "Supervisor",
+    "Unique",
     "announce_errors",
+    "count",
     "current",
     "heartbeat",
     "launch",
@@ -37,7 +41,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(["announce_errors", "current", "heartbeat"], "_child.context"),
+    **dict.fromkeys(["Retry", "announce_errors", "count", "current", "heartbeat"], "_child.context"),
     **dict.fromkeys(["Overloaded", "ProcessFailed", "Report"], "_core.report"),
     **dict.fromkeys(["launch", "launch_async"], "_api.launch"),
     "DROP": "_core.drop",
@@ -48,6 +52,7 @@ _HOMES = {
     "Shutdown": "_child.stopping",
     "Stage": "_core.options",
     "Supervisor": "_api.supervisor",
+    "Unique": "_child.memory.unique",
 }
 
 if not TYPE_CHECKING:

@@ -20,7 +20,12 @@ Import these from `supervisor`, unless a heading names another module. Times are
 
 # The module, the name there, and the heading if that is another.
 SECTIONS = {
-    "Pipelines": [("_core/options", "Stage"), ("_api/pipeline", "Pipeline"), ("_core/drop", "Drop", "DROP")],
+    "Pipelines": [
+        ("_core/options", "Stage"),
+        ("_api/pipeline", "Pipeline"),
+        ("_core/drop", "Drop", "DROP"),
+        ("_child/memory/unique", "Unique"),
+    ],
     "Servers": [("_api/shared_pipeline", "SharedPipeline"), ("_api/pool", "Pool")],
     "Training": [
         ("_data/loader", "DataLoader", "supervisor.data.DataLoader"),
@@ -30,7 +35,7 @@ SECTIONS = {
     ],
     "Processes": [("_api/supervisor", "Supervisor")],
     "Inside a child": [
-        *(("_child/context", name) for name in ("current", "heartbeat", "announce_errors")),
+        *(("_child/context", name) for name in ("current", "count", "Retry", "heartbeat", "announce_errors")),
         ("_child/stopping", "Shutdown"),
     ],
     "Failures": [

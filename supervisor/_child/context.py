@@ -26,6 +26,7 @@ class Current(NamedTuple):
         seed: A seed of its own, derived from the run's.
         item_index: The index in the source of the item that it is working on.
         attempt: How often that item has been tried before.
+        place: Its file and its line or row, such as `a.csv, row 7`, if the source is one of the formats.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Current(NamedTuple):
     seed: int
     item_index: int | None = None
     attempt: int = 0
+    place: str | None = None
 
 
 class CallInProgress(Protocol):
@@ -44,7 +46,12 @@ class CallInProgress(Protocol):
     @property
     def attempt(self) -> int: ...
 
+    @property
+    def place(self) -> str | None: ...
+
     def beat(self) -> None: ...
+
+    def count(self, name: str, amount: int) -> None: ...
 
 
 class Process:
@@ -57,6 +64,7 @@ class Process:
         self.fds = fds
         self.only_lane: CallInProgress | None = None  # so that users' own threads find it too
         self.outlives_errors = False  # in a pool, where an error is its own call's affair
+        self.memory_folder: str | None = None  # for state that does not fit in memory. It may not exist yet
 
 
 this_process: Process | None = None
@@ -70,7 +78,40 @@ def current() -> Current:
     lane = this_lane.get() or this_process.only_lane
     if lane is None:
         return this_process.identity
-    return this_process.identity._replace(item_index=lane.item_index, attempt=lane.attempt)
+    return this_process.identity._replace(item_index=lane.item_index, attempt=lane.attempt, place=lane.place)
+
+
+def count(name: str, n: int = 1) -> None:
+    """Add `n` to the stage's total of that name, once the call in progress has succeeded.
+
+    Outside a call of a pipeline's stage or sink it does nothing.
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"what is counted needs a name, such as count('tokens', 12), not {name!r}")
+    if not hasattr(n, "__index__"):
+        raise TypeError(f"n must be a whole number, not {n!r}")
+    if this_process is not None and (lane := this_lane.get() or this_process.only_lane):
+        lane.count(name, n.__index__())
+
+
+class Retry(Exception):
+    """Raise it to hold the whole stage back, and then have the call made again, at no charge to its item.
+
+    Args:
+        after: The seconds to wait.
+    """
+
+    def __init__(self, after: float) -> None:
+        try:
+            self.after = float(after)  # which may be the text of a header
+        except (TypeError, ValueError):
+            self.after = -1
+        if not self.after >= 0:
+            raise ValueError(f"after must be a number of seconds, not {after!r}")
+        super().__init__(self.after)
+
+    def __str__(self) -> str:
+        return f"after {self.after:g} s"
 
 
 def heartbeat() -> None:

@@ -19,13 +19,14 @@ from supervisor._config.document import BadConfig, read_document, typed_path, wh
 from supervisor._config.formats import MOVE_KEYS, SINKS, SKIPPING_KEYS, SOURCES, FileSink, Source
 from supervisor._config.keys import Alerts
 from supervisor._config.process_table import Process, check_names
+from supervisor._core.callables import UNIQUE
 from supervisor._core.kinds import check_values, kinds_of
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.placement import Placement
 from supervisor._core.restart import NEVER, RestartPolicy
 from supervisor._core.upkeep import Upkeep
 from supervisor._state.folder import StatePlace
-from supervisor._wire.named import NEEDS_RESUME, Named, NamedException, NamedSchema
+from supervisor._wire.named import NEEDS_RESUME, Named, NamedException, NamedKey, NamedSchema
 
 T = TypeVar("T")
 
@@ -83,6 +84,7 @@ def named_in(parts: Iterable[object]) -> list[Named]:
         for each in (
             getattr(part, "call", None),
             getattr(part, "schema", None),
+            getattr(part, "key", None),
             *(getattr(part, "retry_on", None) or ()),
         )
     )
@@ -213,6 +215,13 @@ def _stage(table: dict[str, Any], where: str, folder: str) -> Stage:
 
 
 def _calling(given: dict[str, Any], where: str, folder: str) -> Stage:
+    is_unique = given["call"] == UNIQUE
+    if is_unique and (own := given.get("kwargs", {}).get("key")) and given.setdefault("key", own) != own:
+        raise ValueError("key is given twice; keep one")
+    if isinstance(key := given.get("key"), str) and ":" in key:
+        given["key"] = NamedKey(_checked(key, "key", "function"), where, folder)
+    if is_unique and "key" in given:
+        given["kwargs"] = given.get("kwargs", {}) | {"key": given["key"]}
     given["call"] = _named(given, where, folder)
     if "retry_on" in given:
         references = [f"builtins:{each}" if hasattr(builtins, each) else each for each in given["retry_on"]]

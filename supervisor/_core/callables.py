@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+UNIQUE = "supervisor:Unique"
+
 _GENERATOR = 0x20
 _COROUTINE = 0x80
 _ASYNC_GENERATOR = 0x200
@@ -31,6 +33,32 @@ def is_async(call: Any) -> bool:
 
 def is_generator(call: Any) -> bool:
     return bool(_flags(call) & (_GENERATOR | _ASYNC_GENERATOR))
+
+
+def may_give_results(close: Any) -> bool:
+    """Whether a method yields, or has a `return` with a value. Calling it to find out would close its object."""
+    if (code := getattr(close, "__code__", None)) is None or is_generator(close):
+        return code is not None
+    import dis
+
+    before = None
+    for step in dis.get_instructions(code):
+        if step.opname == "RETURN_CONST" and step.argval is not None:
+            return True
+        is_none = before is not None and before.opname == "LOAD_CONST" and before.argval is None
+        if step.opname == "RETURN_VALUE" and (step.is_jump_target or not is_none):
+            return True
+        before = step
+    return False
+
+
+def saves_state(instance: Any) -> bool:
+    return callable(getattr(type(instance), "save_state", None))
+
+
+def drops_duplicates(call: Any) -> bool:
+    """Whether it is `Unique`: the class, an instance, or its name in a file."""
+    return getattr(call, "drops_duplicates", None) is True or getattr(call, "reference", None) == UNIQUE
 
 
 def has_ack(source: Any) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 from supervisor._core import kinds
-from supervisor._core.callables import is_generator
+from supervisor._core.callables import drops_duplicates, is_generator
 from supervisor._core.checks import check_count, check_seconds, check_variables
 from supervisor._core.kinds import Kind, check_values, kinds_of, optional
 from supervisor._core.limits import MAX_CONCURRENCY, MAX_WORKERS
@@ -99,6 +99,12 @@ def _check_ray(name: str, options: object) -> None:
         check_seconds(f"{name}: start_timeout", options["start_timeout"], zero=False)
 
 
+def _check_key(name: str, key: object) -> None:
+    if not (callable(key) or (isinstance(key, str) and key)):
+        raise TypeError(f"{name} must be a field's name or a function, not {key!r}")
+
+
+KEY = Kind(kinds.TEXT.read, _check_key)
 WORKERS = Kind(_read_workers, _check_workers)
 EXCEPTIONS = Kind(_read_exceptions, _check_exceptions)
 ENVIRONMENTS = Kind(lambda value: value, _check_environments)
@@ -118,7 +124,7 @@ class Stage:
     Args:
         call: What is called with each item. It may be a function, a coroutine function, or a generator function,
             which gives any number of results. A class with `__call__` is built once in each worker, called with each
-            item, and `close()`d at the end.
+            item, and `close()`d at the end. What that returns or yields goes on to the next stage.
     """
 
     call: Callable[..., Any]
@@ -141,11 +147,17 @@ class Stage:
         """How many calls a worker has in progress. They are tasks for a coroutine function, and else
         threads, which see the constructor's context variables.""",
     )
+    key: str | Callable[[Any], Any] | None = option(
+        KEY,
+        None,
+        """A field's name, or a function of the item. Items with equal keys go to one worker, in order. With several
+        workers, each call then travels alone.""",
+    )
     batch: int | None = option(
         kinds.COUNT,
         None,
         """Call it with lists of this many consecutive items. A list is shorter only at the end, or after
-        `batch_wait`. Without `unbatch`, a list fails, is retried and is skipped whole.""",
+        `batch_wait`. Without `unbatch`, a stage's list fails, is retried and is skipped whole. A sink's is halved.""",
         for_sink=True,
     )
     batch_wait: float | None = option(
@@ -183,6 +195,12 @@ class Stage:
     max_rate: float | None = option(
         kinds.RATE, None, "The most calls a second, over all workers and with retries included.", for_sink=True
     )
+    max_wait: float = option(
+        kinds.SECONDS,
+        3600,
+        "The most seconds for which `Retry` or `Retry-After` may hold one call back.",
+        for_sink=True,
+    )
     on_error: OnError = option(
         kinds.choice(*get_args(OnError)),
         "stop",
@@ -193,6 +211,12 @@ class Stage:
         kinds.COUNT_OR_INF,
         100,
         "The most calls that may be skipped, over all passes. It may be `math.inf`.",
+        for_sink=True,
+    )
+    outage_after: float = option(
+        kinds.COUNT_OR_INF,
+        50,
+        "So many failed calls in a row are an outage, and are not skipped. It may be `math.inf`.",
         for_sink=True,
     )
     recycle_after: int | None = option(kinds.COUNT, None, "Replace a worker after this many items.")
@@ -218,6 +242,8 @@ class Stage:
             raise TypeError(f"call must be a function or a class, not {self.call!r}")
         if self.name in ("", None):
             object.__setattr__(self, "name", name_of(self.call))
+        if drops_duplicates(self.call):
+            self._share_key()
         for name, declared in STAGE_OPTIONS.items():
             declared.kind.check(name, value := getattr(self, name))
             if declared.needs and value != declared.default and not getattr(self, declared.needs):
@@ -228,7 +254,31 @@ class Stage:
             object.__setattr__(self, "retry_on", _one_or_many(self.retry_on))
         self._check_combinations()
 
+    def _share_key(self) -> None:
+        """`Unique`'s key is its stage's, wherever it is given."""
+        own = getattr(self.call, "key", None)
+        keys = [each for each in (own, dict(self.kwargs).get("key"), self.key) if each is not None]
+        if not keys or any(each != keys[0] for each in keys):
+            raise ValueError("Unique needs one key: a field's name, or a function")
+        if self.batch:
+            raise ValueError("Unique takes single rows, so it cannot have a batch")
+        object.__setattr__(self, "call", self.call if own is None else type(self.call))
+        object.__setattr__(self, "kwargs", {**self.kwargs, "key": keys[0]})
+        object.__setattr__(self, "key", keys[0])
+
+    def _check_key(self) -> None:
+        if self.concurrency > 1:
+            raise ValueError("key cannot be used with concurrency, whose calls overtake each other: use workers")
+        if isinstance(self.workers, tuple):
+            raise ValueError("workers cannot be a range with key, which fixes who gets what")
+        if self.batch and self.workers != 1:
+            raise ValueError("key cannot be used with batch and several workers: a list has items of many keys")
+
     def _check_combinations(self) -> None:
+        if self.key is not None:
+            self._check_key()
+        if self.outage_after < 2:
+            raise ValueError('outage_after must be at least 2; to stop at the first failure, use on_error = "stop"')
         if self.unbatch and is_generator(self.call):
             raise ValueError(NO_UNBATCH_FOR_GENERATORS)
         if self.env is not None and (self.preload or self.ray is not None):

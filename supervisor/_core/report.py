@@ -1,6 +1,7 @@
 """The record of a run. Its JSON form is stored by users: add keys, but never change or remove one."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
@@ -10,6 +11,8 @@ Kind = Literal["exception", "signal", "exit", "timeout", "out_of_memory", "lost"
 Ended = Literal["finished", "failed", "stopped", "killed", "survived"]
 
 FORMAT_VERSION = 1
+
+Totals = Counter[tuple[str, str, str]]  # by DROPPED or COUNTED, the stage, and the reason or the name
 
 
 @dataclass(kw_only=True, eq=False)
@@ -79,11 +82,21 @@ class Report:
     skipped: list[Failure] = field(default_factory=list)
     processes: list[ProcessRecord] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
+    dropped: dict[str, dict[str, int]] = field(default_factory=dict)
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def to_json(self) -> str:
         """The text that `--report` writes."""
         # ASCII only, so that a lone surrogate in a user's message survives any encoding.
         return json.dumps(self, default=_fields_of, indent=2)
+
+
+def by_stage(totals: Totals, kind: str) -> dict[str, dict[str, int]]:
+    found: dict[str, dict[str, int]] = {}
+    for (each_kind, stage, name), total in sorted(totals.items()):
+        if each_kind == kind:
+            found.setdefault(stage, {})[name] = total
+    return found
 
 
 def json_pieces(report: Report, skipped: Iterable[Failure]) -> Iterator[str]:

@@ -162,6 +162,13 @@ class NamedException(Named):
         return super()._bad("retry_on", problem)
 
 
+class NamedKey(Named):
+    """A stage's `key`."""
+
+    def _bad(self, key: str, problem: str) -> BadName:
+        return super()._bad("key", problem)
+
+
 class NamedSchema(Named):
     """A `parquet` sink's."""
 

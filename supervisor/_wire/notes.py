@@ -14,6 +14,7 @@ PLACES = 7  # index of the first item, its file, "line" or "row", the first's nu
 MOVED = 5  # paths with their signatures, whose names are free again
 NEW_FOLDER = 6  # a reload has led here, and the old one may be removed
 
+Places = tuple[int, str, str, int | list[int]]  # the fields of PLACES
 Signature = tuple[int, int]  # a file's size, and its time in nanoseconds
 
 
@@ -27,6 +28,12 @@ def signature_of(path: str) -> Signature | None:
 
 def place_of(path: str, unit: str, number: int) -> str:
     return f"{'standard input' if path == '-' else path}, {unit} {number}"
+
+
+def place_among(places: Sequence[Places], index: int) -> str | None:
+    for first, path, unit, numbers in (each for each in reversed(places) if each[0] <= index):
+        return place_of(path, unit, numbers + index - first if isinstance(numbers, int) else numbers[index - first])
+    return None
 
 
 def text_of(lines: Sequence[str]) -> bytes:

@@ -30,9 +30,13 @@ THREAD = 7
 ATTENTION = 8  # changes when the lane should report after its next result
 RECALLED = 9
 ABANDONED = 10
+# Written by the worker again: the words of its marks that it has sent, and that it has not.
+MARKS_SENT = 16
+MARKS_COUNT = 17
 
 _WORD = 8
-_LANE_WORDS = 16
+_LANE_WORDS = 24
+_MARKS_WORDS = 3 * 256
 _STACK_SPACE = MIB
 
 
@@ -43,7 +47,8 @@ class LaneArea:
         self.capacity = capacity
         self.words = words[:_LANE_WORDS]
         self.table = words[_LANE_WORDS : _LANE_WORDS + capacity + 1]
-        self.ends = words[_LANE_WORDS + capacity + 1 :]
+        self.ends = words[_LANE_WORDS + capacity + 1 : -_MARKS_WORDS]
+        self.marks = words[-_MARKS_WORDS:]
         self.payload = memory[self._payload_offset : self._payload_offset + payload_size]
 
     def open_payload(self) -> mmap.mmap:
@@ -97,7 +102,7 @@ def _lane_shape(lanes: int) -> tuple[int, int]:
 
 
 def _tables_size(capacity: int) -> int:
-    size = (_LANE_WORDS + 2 * capacity + 1) * _WORD
+    size = (_LANE_WORDS + 2 * capacity + 1 + _MARKS_WORDS) * _WORD
     return size + -size % mmap.PAGESIZE
 
 

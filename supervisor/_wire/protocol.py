@@ -33,12 +33,13 @@ SETTLED = 50  # to a source: how many more items are through, pickled failures b
 READY = 11  # whether its callable is a generator
 RETURNED = 12  # the pickled result
 FAILED = 13  # whether it is still being handled, caught exception, when, whether after a stop request, item index, item
-CALL_FAILED = 14  # lane, one of the sorts below, the place of a row that a file sink refuses, then as FAILED
+CALL_FAILED = 14  # lane, one of the sorts below, the place of a file sink's misfit or the seconds, then as FAILED
 STOPPING = 15  # the main thread's stack
 TOTAL = 16  # how many items the source has
 BEAT = 17  # a heartbeat, where there is no shared memory to note it in
 BLOCKED = 18  # the main thread is in C, and the stop has not reached it
 CODE = 53  # the checksums of the user's modules that it has imported, by path
+TRAITS = 60  # before READY, if it has any: the fields of `Traits`
 LEAVING = 19  # its code is ending of its own accord
 
 # Data socket, to a worker. Its end is a request to stop.
@@ -48,6 +49,11 @@ FREE = 22  # offsets of its own slots that nobody uses any more
 DISMISS = 23
 PASS = 28  # a new one begins: the stage's callable and kwargs again, if they or their globals have changed
 CALL = 26  # for one request, in place of BUNDLE: lane, bundle id, its number, the packed call or item
+PLACES = 61  # lane, the source's notes on the places of the items that follow
+SAVE = 62  # lane. Like the next three it is a chore, whose items are copies
+LOAD = 63  # lane, the state, and the items and origins of the calls since it was saved
+CLOSE = 64  # lane, whether to save too
+ROUTE = 65  # lane, items, the number of workers
 
 # Data socket, from a worker.
 RESULTS = 24  # lane, bundle id, first, chunk, calls done, ends, seconds, one of the states below
@@ -55,9 +61,16 @@ RELEASE = 25  # offsets of others' slots that it no longer uses
 ANSWER = 27  # to a CALL, in place of RESULTS: the packed result
 ACKNOWLEDGES = 51  # from a source with `ack`, before its items: bundle id, `max_pending`, whether it has `reject`
 EXHAUSTED = 52  # from that source: bundle id. It only waits for SETTLED now
+MARK_NAME = 66  # lane, the kind and the name that get the next number
+MARKS = 67  # lane, bundle id, words before these, the words
+REMEMBERS = 68  # its calls have changed its object
+SAVED = 69  # to SAVE or CLOSE: the state, or why it cannot be saved
+LOADED = 70
+LAST_RESULT = 71  # of `close()`: a chunk
+ROUTES = 72  # the worker for each item
 
 GOING_ON, WAITING, ENDED = range(3)
-RETRIED, NOT_RETRIED, OF_THE_WHOLE_LIST = range(3)
+RETRIED, NOT_RETRIED, OF_THE_WHOLE_LIST, ASKED_TO_WAIT = range(4)
 
 # `faulthandler` answers this without the GIL: it writes every thread's stack, then lets the process die.
 DUMP_AND_DIE = signal.SIGRTMAX - 3
@@ -78,10 +91,23 @@ class Assignment(NamedTuple):
     copies_items: bool = False  # a call may change its argument in place, and the item may be needed again
     load_encoder: Callable[[], Callable[[Any], bytes] | None] = type(None)  # gives what to use in place of pickle
     tells_code: bool = False
+    keeps_state: bool = False  # a worker may be replaced, or the run resumed
+    memory_folder: str | None = None
     answers_the_sender: bool = False  # its results go to no other child
     max_pending: int | None = None  # for a source, in place of its own
     most_items: int | None = None  # for a source that is only tried
     preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
+
+
+class Traits(NamedTuple):
+    """Of a stage's object."""
+
+    is_watched: bool = False  # its state is kept, should it have any
+    saves_state: bool = False
+    may_remember: bool = False  # it has state, or too much data to compare after every bundle
+    closes_with_results: bool = False
+    flushes: bool = False
+    may_hold_rows: bool = False  # a sink with `close` and no `flush`
 
 
 class _Options(SimpleNamespace):

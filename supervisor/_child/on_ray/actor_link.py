@@ -52,6 +52,10 @@ class ActorLink(Link):
             self._hand_over(message)
 
     def send(self, message: Message) -> None:
+        if message[0] != protocol.RESULTS:
+            with stopper, self._sending:
+                self._outbox.put("data", frame(message), urgent=message[0] != protocol.MARKS)
+            return
         _, lane, bundle, _, chunk, *_, state = message
         data = frame(message)
         with stopper, self._sending:

@@ -6,7 +6,7 @@ from typing import Any
 from supervisor._child import forks
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._core.dataflow.chunk import INTS, PICKLES, RAW, TEXT
-from supervisor._core.drop import DROP
+from supervisor._core.drop import Drop
 from supervisor._wire import items
 from supervisor._wire.arena import Region
 from supervisor._wire.items import PackedChunk, PackedItem
@@ -35,6 +35,7 @@ class Journal:
         self._shared = shared
         self._encode = encoder or items.small_pickler()
         self._kind = PICKLES
+        self.on_drop: Callable[[Drop], None] = lambda _: None
         # Where the supervisor cannot read the page, every result has to be sent at once.
         self._seen = 0 if shared else _NEVER_SEEN
 
@@ -99,7 +100,7 @@ class Journal:
             if only is not None and type(result) is not only:
                 return result
             try:
-                table[count] = 0 if result is DROP else write(encode(result))
+                table[count] = self._drop(result) if type(result) is Drop else write(encode(result))
             except Exception:
                 return result
             words[COUNT] = count
@@ -121,8 +122,10 @@ class Journal:
         try:
             if self._kind == INTS:
                 self._area.table[count] = result
+            elif type(result) is Drop:
+                self._area.table[count] = self._drop(result)
             else:
-                self._area.table[count] = 0 if result is DROP else self._payload.write(self._encoding()(result))
+                self._area.table[count] = self._payload.write(self._encoding()(result))
         except Exception:
             return False
         words[COUNT] = count
@@ -159,6 +162,11 @@ class Journal:
         words[FIRST] += count + extra_results
         words[CALLS_SENT] += ends
         self._payload.seek(0)
+
+    def _drop(self, drop: Drop) -> int:
+        """Returns its size."""
+        self.on_drop(drop)
+        return 0
 
     def _encoding(self) -> Encoder:
         return str.encode if self._kind == TEXT else self._encode

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,14 @@ from supervisor._child.context import Process, this_lane
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._child.workers.journal import NOTHING, Encoder, Journal
 from supervisor._child.workers.link import Link
+from supervisor._child.workers.marks import Marks
 from supervisor._child.workers.sender import Interrupted, Sender
 from supervisor._child.workers.work import UNTIMED, OneForMany, Work
 from supervisor._core.dataflow.chunk import Chunk, source_index, split_chunks
 from supervisor._core.dataflow.policy import Role
 from supervisor._core.dataflow.writes import Misfit
-from supervisor._wire import items, protocol
+from supervisor._core.drop import COUNTED, DROPPED, Drop, reason_of
+from supervisor._wire import items, notes, protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.page import LANE_BEATS, THREAD
 from supervisor._wire.wrapper import capture, undisguised
@@ -52,7 +55,7 @@ class Lane:
         self._link = link
         self._work = work
         self._copies_items = copies_items
-        self._pickles = encoder is None
+        self._encoder = encoder
         self._next_bundle = self._next_answer = mailbox
         self._stopwatch: Stopwatch | None = None
         if "trace" in process.fds:
@@ -65,6 +68,16 @@ class Lane:
         self._origins: Sequence[int] = ()
         self._bundle_id = self.attempt = 0
         self._culprits_secrets: set[str] = set()
+        self._places: Sequence[notes.Places] = ()
+        self._marks = Marks(index, link, self._area)
+        self._is_counting = False
+        self._has_marks = work.role in (Role.STAGE, Role.CALL_SINK)
+        if self._has_marks:
+            self._sender.before_sending.append(self._marks.send)
+        if work.role is Role.STAGE:
+            journal.on_drop = self._note_drop
+        if work.remembered is not None and not work.traits.may_remember:
+            self._sender.before_sending.append(self._watch_state)
 
     def _time_calls(self, fd: int) -> None:
         from supervisor._child.workers.stopwatch import WAIT_FOR_ROOM, WAIT_FOR_WORK, Stopwatch
@@ -78,6 +91,23 @@ class Lane:
         call = self._calls_done
         return source_index(self._origins[call]) if call < len(self._origins) else None
 
+    @property
+    def place(self) -> str | None:
+        return None if (index := self.item_index) is None else notes.place_among(self._places, index)
+
+    def count(self, name: str, amount: int) -> None:
+        if self._is_counting:
+            self._marks.add(self._calls_done, COUNTED, name, amount)
+
+    def _note_drop(self, drop: Drop) -> None:
+        self._marks.add(self._calls_done, DROPPED, reason_of(drop), 1)
+
+    def _watch_state(self) -> None:
+        """The supervisor hears that there is state before it gets the results that have led to it."""
+        if self._work.remembered is not None and self._work.remembered.has_state:
+            self._link.send((protocol.REMEMBERS,))
+            self._sender.before_sending.remove(self._watch_state)
+
     def beat(self) -> None:
         self._area.words[LANE_BEATS] += 1
 
@@ -86,7 +116,7 @@ class Lane:
         self._area.words[THREAD] = threading.get_ident()
         try:
             while bundle := (self._queued.popleft() if self._queued else await self._next_bundle()):
-                await (self._run(bundle) if bundle[0] == protocol.BUNDLE else self._answer(bundle))
+                await (self._answer(bundle) if bundle[0] == protocol.CALL else self._run(bundle))
                 self._origins = ()
                 self._link.send_releases()  # a failed call's, now that its traceback is gone
         finally:
@@ -104,7 +134,18 @@ class Lane:
             self._queued.append(message)
         raise Shutdown
 
+    async def _do_chore(self, message: Message) -> None:
+        if message[0] == protocol.PLACES:
+            self._places = message[2]
+            return
+        from supervisor._child.workers.chores import Chores
+
+        await Chores(self._link, self._work, self._encoder, partial(setattr, self, "_origins")).do(message)
+
     async def _run(self, bundle: Message) -> None:
+        if bundle[0] != protocol.BUNDLE:
+            await self._do_chore(bundle)
+            return
         _, _, bundle_id, packed, calls, origins, attempt, allowance, after_failure = bundle
         chunks = [items.unpack(each, self._link.claim) for each in packed]
         if self._declining and not after_failure:
@@ -113,7 +154,11 @@ class Lane:
         self._origins = range(origins, origins + calls) if isinstance(origins, int) else memoryview(origins).cast("q")
         self.attempt = attempt
         sender = self._sender
+        if self._work.is_closed:  # by the pass before
+            self._work.build()
+        self._marks.begin()
         sender.begin(bundle_id, calls, allowance)
+        self._is_counting = self._has_marks
         try:
             if not sender.recalled:
                 await self._make_calls(self._items_in(chunks))
@@ -122,6 +167,8 @@ class Lane:
         except BaseException as error:
             self._fail(error, chunks)
             return
+        finally:
+            self._is_counting = False
         del chunks  # so that their release goes with this frame
         sender.end()
 
@@ -168,23 +215,29 @@ class Lane:
             self._declining = True
             explain_missing_loop(error)
             result, self._sender.unencodable = self._sender.unencodable, NOTHING
-            if result is not NOTHING and self._pickles:
+            if result is not NOTHING and self._encoder is None:
                 error.add_note(f"while pickling a result of type {type(result).__name__}")
             self._culprits_secrets.clear()
-            row, item = (error.place, error.row) if isinstance(error, Misfit) else (None, None)
+            detail: float | None
+            detail, item = (error.place, error.row) if isinstance(error, Misfit) else (None, None)
             item = item or self._describe_culprit(chunks, result)
             caught = capture(error, secrets=self._culprits_secrets)
             self._sender.send(protocol.GOING_ON)
             sort = protocol.RETRIED if isinstance(error, self._work.retry_on) else protocol.NOT_RETRIED
             sort = protocol.OF_THE_WHOLE_LIST if isinstance(error, OneForMany) else sort
+            if self._has_marks:
+                from supervisor._child.workers.retry_after import seconds_to_wait
+
+                if (wait := seconds_to_wait(error, heeds_headers=bool(self._work.stage.retries))) is not None:
+                    sort, detail = protocol.ASKED_TO_WAIT, wait
             self._control.send(
-                protocol.CALL_FAILED, self.index, sort, row, caught, at, after_stop, self.item_index, item
+                protocol.CALL_FAILED, self.index, sort, detail, caught, at, after_stop, self.item_index, item
             )
 
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
         stage = self._work.stage
         batch = stage.batch or 1
-        _, rest = split_chunks(chunks, self._calls_done * (1 if stage.unbatch else batch))
+        _, rest = split_chunks(chunks, self._calls_done * (1 if self._work.counts_singly else batch))
         argument, _ = split_chunks(rest, batch)
         if not argument or self._work.role is Role.REQUESTS:  # in a server, they are its users' data
             return None

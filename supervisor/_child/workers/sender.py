@@ -37,6 +37,7 @@ class Sender:
         self._bundle_id = self._calls = self._allowed_results = self._allowed_bytes = 0
         self._since = 0.0
         self._last: PackedChunk | None = None
+        self.before_sending: list[Callable[[], None]] = []
         self.unencodable: Any = NOTHING  # the result that the exception now on its way is about
 
     def begin(self, bundle_id: int, calls: int, allowance: int) -> None:
@@ -122,6 +123,8 @@ class Sender:
 
     def send(self, state: int, alone: PackedChunk | None = None) -> None:
         forks.end_if_fork()
+        for tell in self.before_sending:
+            tell()
         first, chunk, done, ends = self._journal.contents()
         if chunk := alone or chunk:
             self._allowed_bytes -= _size(chunk)

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from supervisor._child.awaiting import awaited, outcome_of
 from supervisor._child.workers.stepping import one_step_at_a_time
 from supervisor._core import callables
-from supervisor._core.dataflow.policy import Role
+from supervisor._core.dataflow.policy import Role, counts_singly
 from supervisor._wire.named import resolve
+from supervisor._wire.protocol import Traits
 
 if TYPE_CHECKING:
+    from supervisor._child.memory.remembering import Remembered
     from supervisor._core.options import Stage
 
 Call = Callable[[Any], Any]
@@ -27,6 +29,8 @@ class Results(Protocol):
     async def pour(self, values: Iterator[Any], call: Call | None = None) -> None:
         """The values, or what `call` makes of them."""
 
+    async def pour_ready(self, values: Sequence[Any]) -> None: ...
+
     async def pour_async(self, results: AsyncIterator[Any]) -> None: ...
 
     def end_generator_call(self) -> None: ...
@@ -39,30 +43,92 @@ class OneForMany(ValueError):
 class Work:
     """Making one imports the callable. `build` it on the event loop, if it `is_async`."""
 
-    def __init__(self, stage: "Stage", role: Role) -> None:
+    def __init__(self, stage: "Stage", role: Role, *, keeps_state: bool = False) -> None:
         self.stage, self.role = stage, role
+        self.counts_singly = counts_singly(stage, role)
         self.call = self._declared = resolve(stage.call)
         self.is_async = role is not Role.SOURCE and callables.is_async(self.call)
         self.is_generator = role is Role.SOURCE or callables.is_generator(self.call)
         self.retry_on = (BaseException,) if stage.retry_on is None else tuple(map(resolve, stage.retry_on))  # type: ignore[arg-type]
+        self.remembered: Remembered | None = None
+        self.digest: Callable[[Any], bytes] | None = None  # of an item's key, if that decides who gets it
+        self.is_closed = False  # at the end of a pass
+        self._keeps_state = keeps_state
+        self._instance: Any = None
         self._close: Callable[[], object] = lambda: None
+
+    @property
+    def traits(self) -> Traits:
+        """Once it is built."""
+        instance, remembered = self._instance, self.remembered
+        is_sink = self.role is Role.CALL_SINK
+        flushes = is_sink and callable(getattr(instance, "flush", None))
+        close = getattr(instance, "close", None) if callables.is_class(self._declared) else None
+        return Traits(
+            is_watched=remembered is not None,
+            saves_state=callables.saves_state(instance),
+            may_remember=remembered is not None and (not remembered.is_cheap_to_watch or remembered.has_state),
+            closes_with_results=self.role is Role.STAGE and callables.may_give_results(close),
+            flushes=flushes,
+            may_hold_rows=is_sink and callable(close) and not flushes,
+        )
 
     def build(self) -> None:
         call, self._close = callables.build(self._declared, self.stage.kwargs)
+        self.is_closed = False
+        if self.role in (Role.STAGE, Role.CALL_SINK):
+            self._look_at(call if callables.is_class(self._declared) else self._declared)
         if self.is_generator and self.role is Role.REQUESTS:
             call, self._close = one_step_at_a_time(call, self._close, is_async=self.is_async)
             self.is_generator = False
         is_lazy_sink = self.role is Role.CALL_SINK and callables.wraps_generator(self._declared)
-        self.call = (lambda item: _run_through(call(item))) if is_lazy_sink else call
+        if self.role is Role.CALL_SINK and self.counts_singly and self.is_generator:
+            is_lazy_sink, self.is_generator = True, False
+        self.call = (lambda item: _run_through(call(item))) if is_lazy_sink else self._with_key_check(call)
+
+    def _look_at(self, instance: Any) -> None:
+        if not (callables.is_class(self._declared) or callables.saves_state(instance) or hasattr(instance, "flush")):
+            return
+        self._instance = instance
+        is_alone = self.stage.workers == 1 or self.stage.key is not None
+        if self._keeps_state and (is_alone or self.traits.closes_with_results):
+            from supervisor._child.memory.remembering import Remembered
+
+            self.remembered = Remembered(instance, self.finished)
+
+    def _with_key_check(self, call: Call) -> Call:
+        """An item without a key fails in the same way however many workers there are."""
+        if self.stage.key is None or (callables.drops_duplicates(self._declared) and self.stage.workers == 1):
+            return call
+        from supervisor._child.memory.item_keys import digester
+
+        digest = self.digest = digester(self.stage.key)
+        return call if self.stage.batch else lambda item: digest(item) and call(item)
 
     def update(self, parcel: bytes) -> None:
         """Between passes. For a class, all that counts is what unpickling does to it and to `__main__`."""
         new, kwargs = pickle.loads(parcel)
         if not callables.is_class(self._declared):
-            self.call = callables.build(new, kwargs)[0]
+            self.call = self._with_key_check(callables.build(new, kwargs)[0])
+
+    async def flush(self) -> None:
+        if self.role is Role.CALL_SINK and callable(flush := getattr(self._instance, "flush", None)):
+            await self.finished(flush())
 
     async def close(self) -> None:
-        await self.finished(self._close())
+        if not self.is_closed:
+            last = await self.close_for_results()
+            await self.finished(_run_through(last))  # or a generator's code would never run
+
+    async def close_for_results(self) -> Iterator[Any] | AsyncIterator[Any]:
+        self.is_closed = True
+        try:
+            await self.flush()
+        finally:
+            last = await self.finished(self._close())
+        if isinstance(last, AsyncGenerator) and not self.is_async:
+            return iter(list(outcome_of(_all_of(last))))
+        return last if isinstance(last, Generator | AsyncGenerator) else iter(() if last is None else (last,))
 
     async def finished(self, returned: Any) -> Any:
         return await awaited(returned) if self.is_async else outcome_of(returned)
@@ -72,10 +138,14 @@ class Work:
     ) -> None:
         """`call` is ours, or stands in for it. `timing` goes around each call of a generator."""
         arguments = items if self.stage.batch is None else _batches(iter(items), self.stage.batch)
-        if self.stage.unbatch:
+        if self.counts_singly:
             (batch,) = arguments
             count = len(batch)  # before the call can change it
-            await results.pour(iter(_one_for_each(await self.finished(call(batch)), count)))
+            returned = await self.finished(call(batch))
+            if self.role is Role.CALL_SINK:
+                await results.pour_ready(range(count))  # which only say that the rows are done
+            else:
+                await results.pour(iter(_one_for_each(returned, count)))
         elif self.is_generator:
             for argument in arguments:
                 with timing:
@@ -101,6 +171,10 @@ async def exhaust(values: Iterator[Any] | AsyncIterator[Any], results: Results) 
         finally:
             if isinstance(values, Generator):
                 values.close()
+
+
+async def _all_of(results: AsyncIterator[Any]) -> list[Any]:
+    return [each async for each in results]
 
 
 def _batches(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

@@ -24,7 +24,8 @@ def run(process: Process, settings: tuple[int, bytes]) -> None:
 
 def work_through(link: Link, process: Process, pickled: bytes) -> None:
     assignment: Assignment = pickle.loads(pickled)
-    work = Work(assignment.stage, assignment.role)
+    work = Work(assignment.stage, assignment.role, keeps_state=assignment.keeps_state)
+    process.memory_folder = assignment.memory_folder
     if work.role is Role.REQUESTS:
         process.outlives_errors, definitions.answers_the_sender = True, assignment.answers_the_sender
         stopper.on_request = lambda *_: None  # an exception that a call is handling at a stop explains nothing
@@ -65,7 +66,9 @@ async def _serve(process: Process, link: Link, work: Work, assignment: Assignmen
     def make_lane(index: int, mailbox: Mailbox) -> Lane:
         return Lane(index, process, link, work, mailbox, encoder, copies_items=assignment.copies_items)
 
-    encoder = _discard if work.role is Role.CALL_SINK else assignment.load_encoder()
+    encoder = _discard if work.role is Role.CALL_SINK and not work.counts_singly else assignment.load_encoder()
+    if any(traits := work.traits):
+        process.control.send(protocol.TRAITS, *traits)
     process.control.say_ready(is_generator=work.is_generator)
     if work.stage.concurrency == 1:
         mailbox = OnlyMailbox(link, in_event_loop=work.is_async)

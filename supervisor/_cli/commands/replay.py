@@ -4,8 +4,9 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -23,7 +24,7 @@ from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, FileSink
 from supervisor._core.callables import run_blocking
 from supervisor._core.dataflow.policy import Role
-from supervisor._core.drop import DROP
+from supervisor._core.drop import Drop
 from supervisor._core.failure.hiding import remember
 from supervisor._core.failure.wording import gist
 from supervisor._core.options import Stage, environments_of
@@ -42,13 +43,18 @@ from supervisor._wire.tracebacks import is_own
 from supervisor._wire.wrapper import capture
 
 
-class _Call(NamedTuple):
+@dataclass
+class _Call:
     """What `current()` asks of a lane."""
 
     item_index: int | None
+    place: str | None
     attempt: int = 0
 
     def beat(self) -> None:
+        pass
+
+    def count(self, name: str, amount: int) -> None:
         pass
 
 
@@ -141,7 +147,7 @@ def _pose_as_worker(config: Config, kept: KeptCall, stage: Stage | None) -> None
     page.shared = True  # With this and `outlives_errors`, nothing is said on the control socket that we lack.
     identity = context.Current(kept.failure.process, kept.stage, index=0, count=1, seed=config.options.seed or 0)
     process = context.this_process = context.Process(identity, cast(Control, None), page, {})
-    process.outlives_errors, process.only_lane = True, _Call(kept.position)
+    process.outlives_errors, process.only_lane = True, _Call(kept.position, kept.failure.place)
 
 
 async def _call(work: Work, items: list[Any], shown: "_Shown", *, steps_in: bool) -> None:
@@ -164,6 +170,9 @@ class _Shown(NamedTuple):
         for value in values:
             self._show(value if call is None else outcome_of(call(value)))
 
+    async def pour_ready(self, values: Sequence[Any]) -> None:
+        pass
+
     async def pour_async(self, results: AsyncIterator[Any]) -> None:
         async for result in results:
             self._show(result)
@@ -177,7 +186,7 @@ class _Shown(NamedTuple):
 
     def _show(self, result: object) -> None:
         text = printable(repr(result))
-        if self.sink is not None and result is not DROP:
+        if self.sink is not None and type(result) is not Drop:
             self.check([row := SINKS[self.sink.format].load_encoder()(result)])
             text = for_terminal(row).decode().rstrip("\n") if self.sink.format == "jsonl" else text
         print(text, flush=True)

@@ -9,7 +9,9 @@ from supervisor._core.dataflow.chunk import Chunk, source_index
 from supervisor._core.dataflow.feeds.backlog import Backlog
 from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.feeds.gathering import Gathering
+from supervisor._core.dataflow.feeds.routed_backlog import RoutedBacklog
 from supervisor._core.dataflow.ledger import Ledger
+from supervisor._core.dataflow.lookout import Lookout
 from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.dataflow.sizing import QUEUE_SECONDS
 from supervisor._core.limits import MAX_BUNDLE_CALLS
@@ -25,12 +27,15 @@ class Flow:
         policies = [SOURCE, *stages]
         self.results = Backlog()
         self.gathering = Gathering(policies[-1]) if policies[-1].role is Role.FILE_SINK else None
-        self.backlogs = [Backlog(least=each.batch) for each in policies]  # one before each ledger
+        self.backlogs = [RoutedBacklog() if each.routes else Backlog(least=each.batch) for each in policies]
         self.backlogs[-1] = self.gathering or self.backlogs[-1]
         self.ledgers = list(map(Ledger, policies, self.backlogs, [*self.backlogs[1:], self.results]))
+        self.lookouts = list(map(Lookout, self.ledgers))
         self.source = self.ledgers[0]
         self.source_limit = math.inf  # it gives no item of this index until earlier ones are through
         self.is_holding_source = False
+        self.is_pausing = False  # the source is held only for a moment, which must not change any result
+        self.is_frozen = False  # no call starts
         self.given_up: int | None = None  # the origin of a failed call, which must not pass for done
         self.cuts_at_every_item = True  # false if a batch may hold part of a generator's results
         self._was_dry = False
@@ -43,7 +48,9 @@ class Flow:
 
     @property
     def source_waits(self) -> bool:
-        return self.is_holding_source or (self.source.next_source_index or 0) >= self.source_limit
+        """Whether it gives no more until what it has given is through."""
+        is_held = self.is_holding_source and not self.is_pausing
+        return is_held or (self.source.next_source_index or 0) >= self.source_limit
 
     @property
     def finished(self) -> bool:
@@ -52,7 +59,7 @@ class Flow:
 
     @property
     def needs_tick(self) -> bool:
-        return any(ledger.needs_tick for ledger in self.ledgers)
+        return any(lookout.needs_tick for lookout in self.lookouts)
 
     def next_deadline(self, now: float) -> float | None:
         return min(filter(None, (ledger.next_deadline(now) for ledger in self.ledgers)), default=None)
@@ -101,15 +108,15 @@ class Flow:
             if batches.members:
                 batches.members = {index: each for index, each in batches.members.items() if index >= before}
 
-    def hold_source(self) -> None:
-        """Keep its items back, so that the stages run empty."""
-        self.is_holding_source = True
+    def hold_source(self, *, is_pausing: bool = False) -> None:
+        """Keep its items back, so that the stages run empty. If it `is_pausing`, a stage keeps its short batch."""
+        self.is_holding_source, self.is_pausing = True, is_pausing
         self.source.divert(Backlog())
 
     def release_source(self, now: float) -> None:
         held, first = self.source.downstream, self.backlogs[1]
         self.feed(self.ledgers[1], held.chunks, now)
-        self.is_holding_source, first.supply = False, held.supply
+        self.is_holding_source, self.is_pausing, first.supply = False, False, held.supply
         self.source.divert(first)
 
     def feed(self, ledger: Ledger, chunks: Iterable[Chunk], now: float) -> None:
@@ -119,10 +126,10 @@ class Flow:
 
     def pump(self, now: float) -> None:
         """Do all that has become possible."""
-        if (is_dry := self.source_waits) or self._was_dry:
-            self._was_dry = is_dry
-            for ledger, backlog in zip(self.ledgers[1:], self.backlogs[1:], strict=True):
-                backlog.is_dry, is_dry = is_dry, is_dry and ledger.is_empty
+        if self.is_frozen:
+            return
+        if self._was_dry or self.is_pausing or self.source_waits:
+            self._note_what_is_dry()
         for ledger in self.ledgers:
             if ledger.downstream.supply is Supply.OPEN:
                 if ledger.feed is self.gathering and self.gathering.may_end:
@@ -137,6 +144,13 @@ class Flow:
         for ledger in reversed(self.ledgers):
             ledger.dispatch(now)
 
+    def _note_what_is_dry(self) -> None:
+        is_dry = self._was_dry = self.is_pausing or self.source_waits
+        for ledger, backlog in zip(self.ledgers[1:], self.backlogs[1:], strict=True):
+            keeps_batch = ledger.policy.role is Role.STAGE and not ledger.policy.counts_singly and not self.source_waits
+            backlog.is_dry = is_dry and not keeps_batch
+            is_dry = is_dry and ledger.is_at_rest
+
     def next_origin(self, stages: int) -> int:
         """In source order, that of the earliest thing that has not come out of the first so many stages."""
         held = self.source.downstream.first_origin if self.is_holding_source else None
@@ -148,8 +162,8 @@ class Flow:
         return self.given_up if self.given_up is not None and has_passed else origin
 
     def tick(self, now: float, *, only_source: bool = False) -> None:
-        for ledger in self.ledgers[:1] if only_source else self.ledgers:
-            ledger.tick(now)
+        for lookout in self.lookouts[:1] if only_source else self.lookouts:
+            lookout.tick(now)
         self._set_pace()
 
     def stop_source(self) -> None:

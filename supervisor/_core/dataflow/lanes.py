@@ -53,6 +53,18 @@ class Lane:
     def unstarted_calls(self) -> int:
         return sum(each.calls - each.done for each in self.bundles if not each.dropped) - (not self.bundles[0].dropped)
 
+    def nudge(self) -> None:
+        self.watch = Watch.NUDGED
+        self.worker.port.nudge(self)
+
+    def recall(self) -> None:
+        self.recalled = self.bundles[-1].id
+        self.nudge()
+
+    def abandon(self) -> None:
+        self.abandoned = self.bundles[-1].id
+        self.recall()
+
 
 class Worker:
     def __init__(self, port: Port, index: int, lanes: int, depth: int, quota: float = math.inf) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from supervisor._core.dataflow.batches import Batches
 from supervisor._core.dataflow.bundle import Bundle, Progress
-from supervisor._core.dataflow.chunk import Chunk
+from supervisor._core.dataflow.chunk import Chunk, source_index
 from supervisor._core.dataflow.feeds.backlog import Backlog
 from supervisor._core.dataflow.feeds.feed import Feed, Supply
 from supervisor._core.dataflow.lanes import Lane, Lanes, Watch, Worker
@@ -36,28 +36,44 @@ class Ledger:
         self.sizer = Sizer()
         self.batches = Batches()
         self.generator = False  # known once a worker has loaded the callable
-        self.single_calls = self._serves_requests or policy.round_robin or policy.counts_singly
+        self.single_calls = self._serves_requests or policy.round_robin or policy.counts_singly or policy.routes
         self.downstream_pace = 0.0  # seconds that the rest of the pipeline needs per result
         self.next_source_index: int | None = None  # set for the source, which numbers its results
         self.skips_freely = False  # if at all: the items have been charged before
+        self.keeps_order = policy.stage.key is not None  # no call overtakes one that is to run again
+        self.owes_last_results = False  # those of `close()`, once its supply has ended
+        self.on_calls_done: Callable[[Lane, Bundle, int], None] | None = None  # with how many were done before
+        self.unreported: int | None = None  # the index of the first item that was salvaged since the last report
         self.done = 0  # items
         self.skipped = 0  # items
         self.dropped = 0  # results
         self.busy_seconds = 0.0
-        self._skipped_calls = 0
+        self.skipped_calls = 0
         self._order = Reorderer(downstream, ordered=policy.ordered, lanes=policy.lanes)
         self.reruns = Reruns(self._order)
-        self._pacer = Pacer()
+        self.pacer = Pacer()
         self._waiting: list[Lane] = []
         self._items_per_call = policy.items_per_call
         # Of a list that may be split, which keeps a position for each.
         self._most_parts = policy.batch if policy.counts_singly or policy.role is Role.FILE_SINK else 0
         self._position = 0
-        self._last_id = self._ticks = 0
+        self._last_id = 0
 
     @property
     def finished(self) -> bool:
-        return self.feed.supply is not Supply.OPEN and not self._order.bundles and not self._ready_items(0.0)
+        supply = self.feed.supply
+        return supply is not Supply.OPEN and self.is_at_rest and not (self.owes_last_results and supply is Supply.ENDED)
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it has done all that it can. A short batch may be waiting."""
+        return not self._order.bundles and not self._ready_items(0.0)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether no call will start before more items come, or before a failed one has its verdict."""
+        is_working = self.lanes.busy or self._to_run_again
+        return not is_working and not (self._ready_items(0.0) and self._order.has_window)
 
     @property
     def open_bundles(self) -> Iterable[Bundle]:
@@ -88,13 +104,13 @@ class Ledger:
 
     def next_deadline(self, now: float) -> float | None:
         """When time alone may next let a call start."""
-        pacer = self._pacer
+        pacer = self.pacer
         times = self._batch_deadline, self.feed.deadline, pacer.paused[0][0] if pacer.paused else 0, pacer.next_call_at
         return min((each for each in times if each is not None and each > now), default=None)
 
     @property
     def _to_run_again(self) -> tuple[Bundle, ...]:
-        return (*self.reruns.bundles, *self.reruns.pinned, *(call for _, call in self._pacer.paused))
+        return (*self.reruns.bundles, *self.reruns.pinned, *(call for _, call in self.pacer.paused))
 
     @property
     def _batch_deadline(self) -> float | None:
@@ -132,10 +148,13 @@ class Ledger:
 
     def dispatch(self, now: float) -> None:
         feed, reruns = self.feed, self.reruns
-        while self._pacer.paused and (call := self._pacer.take_due(now)):
-            reruns.add(call)
         if self._waiting:
             self._resume_waiting()
+        if self.pacer.is_pausing:
+            while call := self.pacer.take_due(now):
+                reruns.add(call)
+            if now < self.pacer.held_until or (self.keeps_order and self.pacer.paused):
+                return
         for bundle in reruns.pinned and reruns.pinned.copy():
             if lane := self.lanes.find(bundle.position, fresh=False, alone=bool(bundle.alone), index=bundle.pin):
                 reruns.pinned.remove(bundle)
@@ -166,12 +185,14 @@ class Ledger:
             return lane is not None
         if not self.lanes.has_room or not (self._serves_requests or self._order.has_room):
             return False
-        if not (ready := self._ready_items(now)) or not (lane := self._find_lane(self._position, now, fresh=True)):
+        if not (ready := self._ready_items(now)) or (self.keeps_order and self.reruns.pinned):
+            return False
+        if not (lane := self._find_lane(self._position, now, fresh=True, pin=(pin := self.feed.next_pin))):
             return False
         batch = self.policy.batch
         if items := self.feed.take_bundle(self._size_for(lane, -(-ready // batch)) * batch, now):
             self._count_call(now)
-            self._start_bundle(lane, items)
+            self._start_bundle(lane, items, pin)
         return True
 
     def _start_pinned(self, now: float, *, only_in_turn: bool) -> bool:
@@ -193,21 +214,21 @@ class Ledger:
         self._position += self._most_parts or bundle.calls
 
     def _find_lane(
-        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False
+        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False, pin: int | None = None
     ) -> Lane | None:
         policy, rate = self.policy, self.policy.stage.max_rate
-        if rate is not None and now < self._pacer.next_call_at:
+        if rate is not None and now < self.pacer.next_call_at:
             return None
-        turn = position * policy.items_per_call // policy.batch % policy.workers if policy.round_robin else None
+        turn = position * policy.items_per_call // policy.batch % policy.workers if policy.round_robin else pin
         lane = self.lanes.find(position, fresh=fresh, alone=alone, index=turn)
         return None if lane and lane.bundles and (idle or rate) else lane  # behind another, it might start at any time
 
     def _count_call(self, now: float) -> None:
         if (rate := self.policy.stage.max_rate) is not None:
-            self._pacer.count_call(rate, now)
+            self.pacer.count_call(rate, now)
 
     def _ready_items(self, now: float) -> int:
-        count = self.feed.count
+        count = 0 if self.feed.is_shut else self.feed.count
         if not (short := count % self.policy.batch) or self.feed.gives_short_batch(self.policy):
             return count
         return count if (deadline := self._batch_deadline) is not None and now >= deadline else count - short
@@ -252,7 +273,8 @@ class Ledger:
             return None
         self.sizer.seconds += seconds
         self.busy_seconds += seconds
-        self._absorb(lane.bundles[0], progress, now)
+        self.unreported = None
+        self._absorb(lane, progress, now)
         return lane.bundles[0]
 
     def pause(self, lane: Lane) -> None:
@@ -266,7 +288,7 @@ class Ledger:
         if bundle.done and not self.single_calls:
             self.sizer.weight += sum(chunk.weight for chunk in bundle.items) * bundle.done / bundle.calls
             self.sizer.resize(self.downstream_pace, self.policy.stretch)
-        self._take_back(lane, bundle, now)
+        self.take_back(lane, bundle, now)
 
     def answer(self, lane: Lane, result: bytes | Chunk, maker: str, now: float) -> None:
         """End the lane's one call, whose result has come without a journal."""
@@ -274,10 +296,10 @@ class Ledger:
         bundle.done = 1
         self.done += 1
         self.answers.append((bundle.origins[0], result, maker))
-        self._take_back(lane, bundle, now)
+        self.take_back(lane, bundle, now)
 
-    def _absorb(self, bundle: Bundle, progress: Progress, now: float) -> None:
-        if bundle.dropped:
+    def _absorb(self, lane: Lane, progress: Progress, now: float) -> None:
+        if (bundle := lane.bundles[0]).dropped:
             return
         done_before = bundle.done
         numbering = self.next_source_index
@@ -288,6 +310,8 @@ class Ledger:
             self.done += (bundle.done - done_before) * bundle.batch
             if bundle.batch > 1 and bundle.done == bundle.calls:
                 self.done -= bundle.calls * bundle.batch - bundle.item_count
+            if self.on_calls_done is not None:
+                self.on_calls_done(lane, bundle, done_before)
         if results is not None:
             if numbering is not None:
                 self.next_source_index = numbering + results.count
@@ -300,7 +324,7 @@ class Ledger:
                 self.sizer.weight += kept.weight
                 self._order.add(bundle, kept, now)
 
-    def _take_back(self, lane: Lane, bundle: Bundle, now: float) -> None:
+    def take_back(self, lane: Lane, bundle: Bundle, now: float) -> None:
         self.lanes.unassign(lane, bundle)
         if bundle.dropped:
             return
@@ -308,63 +332,16 @@ class Ledger:
             self.reruns.add_rest(bundle, bundle.done)
         self._order.finish(bundle, now)
 
-    # Looking in on silent lanes
-
-    def tick(self, now: float) -> None:
-        """Fetch results that wait behind a slow call, and take back the calls queued behind it."""
-        self._ticks += 1
-        for lane in () if self._ticks % self.policy.stretch else list(self.lanes.busy):
-            if not lane.bundles or lane.waiting:
-                continue
-            if lane.watch is Watch.HEARD:
-                lane.watch = Watch.QUIET
-            elif self._should_recall(lane):
-                lane.recalled = lane.bundles[-1].id
-                self._nudge(lane)
-            elif lane.watch is Watch.QUIET:
-                self._nudge(lane)
-            elif lane.watch is Watch.NUDGED and self.salvage(lane, now):
-                lane.watch = Watch.DORMANT
-                if lane.under_recall:
-                    self._reclaim(lane, now)
-
-    @property
-    def needs_tick(self) -> bool:
-        return any(
-            not lane.waiting and (lane.watch is not Watch.DORMANT or self._should_recall(lane))
-            for lane in self.lanes.busy
-        )
-
     def salvage(self, lane: Lane, now: float) -> bool:
         """Take in what a silent or dead lane has finished. False if it turns out not to be silent."""
         progress = lane.worker.port.peek(lane)
         if progress is None or not lane.bundles:
             return False
-        if progress.bundle == lane.bundles[0].id:
-            self._absorb(lane.bundles[0], progress, now)
+        if progress.bundle == (bundle := lane.bundles[0]).id:
+            if self.unreported is None and progress.done > bundle.done:
+                self.unreported = source_index(bundle.next_origin)
+            self._absorb(lane, progress, now)
         return True
-
-    def _should_recall(self, lane: Lane) -> bool:
-        return (
-            bool(self.lanes.with_idle_lane)
-            and not self.single_calls
-            and not lane.under_recall
-            and lane.unstarted_calls > 0
-        )
-
-    def _nudge(self, lane: Lane) -> None:
-        lane.watch = Watch.NUDGED
-        lane.worker.port.nudge(lane)
-
-    def _reclaim(self, lane: Lane, now: float) -> None:
-        """The recall has stood for a tick, so the lane will start nothing after the call that it is in."""
-        current, *queued = lane.bundles
-        for bundle in queued:
-            self._take_back(lane, bundle, now)
-        if not current.dropped and current.done + 1 < current.calls:
-            lane.worker.quota += current.calls - current.done - 1
-            self.reruns.add_rest(current, current.done + 1)
-            self.sizer.start_over()
 
     # When things go wrong
 
@@ -396,7 +373,7 @@ class Ledger:
 
     def vacate(self, lane: Lane, now: float) -> None:
         for bundle in list(lane.bundles):
-            self._take_back(lane, bundle, now)
+            self.take_back(lane, bundle, now)
 
     def charge(self, call: Bundle, now: float, *, may_retry: bool = True) -> Verdict:
         """Decide on a failed call. Unless it is to be retried, follow with `skip` or `cut_at`."""
@@ -404,11 +381,17 @@ class Ledger:
         if verdict is Verdict.RETRY:
             call.attempt += 1
             if backoff := self.policy.stage.retry_backoff:
-                self._pacer.pause(call, backoff, now)
+                self.pacer.pause(call, backoff, now)
             else:
                 self.reruns.add(call)
-        self._skipped_calls += verdict is Verdict.SKIP and not self.skips_freely
+        self.skipped_calls += verdict is Verdict.SKIP and not self.skips_freely
         return verdict
+
+    def hold(self, until: float) -> None:
+        """No call starts before then, not even one that a worker has already."""
+        self.pacer.hold(until)
+        for lane in self.lanes.busy:
+            lane.recall()
 
     def would_go_on(self, bundle: Bundle, *, may_retry: bool) -> bool:
         """Whether a failure in the bundle would not have ended the run, had that not ended anyway."""
@@ -416,7 +399,7 @@ class Ledger:
         return bundle.dropped or is_tried_apart or self._verdict_on(bundle, may_retry) is not Verdict.STOP
 
     def _verdict_on(self, call: Bundle, may_retry: bool) -> Verdict:
-        skipped_calls = 0 if self.skips_freely else self._skipped_calls
+        skipped_calls = 0 if self.skips_freely else self.skipped_calls
         return verdict_on(self.policy, call.attempt, skipped_calls, may_retry=may_retry)
 
     def skip(self, call: Bundle, now: float) -> None:
@@ -437,7 +420,7 @@ class Ledger:
     def abandon(self) -> None:
         """Give up all work. Workers finish the calls that they are in, but nobody waits for that."""
         self._drop_after(None)
-        self._position = 0
+        self._position, self.owes_last_results = 0, False
 
     def drop_retries(self, is_wanted: Callable[[int], bool]) -> None:
         """Give up the requests that wait for another try, if their number is not wanted."""
@@ -463,7 +446,7 @@ class Ledger:
     def interrupt(self) -> None:
         """Have every lane end its work at the next result. What it has produced by then is kept."""
         for lane in self.lanes.busy:
-            self._abandon_lane(lane)
+            lane.abandon()
 
     def _drop_after(self, last: Bundle | None) -> None:
         self.feed.clear()
@@ -471,12 +454,8 @@ class Ledger:
         self._forget_dropped()
         for lane in self.lanes.busy:
             if lane.bundles[0].dropped:
-                self._abandon_lane(lane)
+                lane.abandon()
 
     def _forget_dropped(self) -> None:
         self.reruns.forget_dropped()
-        self._pacer.forget_dropped()
-
-    def _abandon_lane(self, lane: Lane) -> None:
-        lane.recalled = lane.abandoned = lane.bundles[-1].id
-        self._nudge(lane)
+        self.pacer.forget_dropped()

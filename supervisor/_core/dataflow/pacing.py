@@ -1,4 +1,4 @@
-"""Calls that may not start yet: those that pause before a retry, and all while a stage is at its `max_rate`."""
+"""Calls that may not start yet: those that pause before a retry, and all while a stage is held or at its `max_rate`."""
 
 import heapq
 from random import SystemRandom
@@ -14,12 +14,19 @@ class Pacer:
     def __init__(self) -> None:
         self.paused: list[tuple[float, Bundle]] = []  # a heap, by when each is due
         self.next_call_at = 0.0
+        self.held_until = 0.0
+        self.is_pausing = False  # something may be `paused`, or the stage held
+
+    def hold(self, until: float) -> None:
+        self.held_until, self.is_pausing = max(until, self.held_until), True
 
     def pause(self, call: Bundle, backoff: float, now: float) -> None:
         seconds = doubled(backoff, call.attempt - 1, LONGEST_PAUSE / _JITTER) * SystemRandom().uniform(1, _JITTER)
         heapq.heappush(self.paused, (now + seconds, call))
+        self.is_pausing = True
 
     def take_due(self, now: float) -> Bundle | None:
+        self.is_pausing = bool(self.paused) or now < self.held_until
         return heapq.heappop(self.paused)[1] if self.paused and self.paused[0][0] <= now else None
 
     def forget_dropped(self) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from supervisor._core.options import Stage
 
-_ROUND_ROBIN_DEPTH = 16  # its bundles are single calls, so a worker needs more of them at hand
+_SINGLE_CALLS_DEPTH = 16  # its bundles are single calls, so a worker needs more of them at hand
 
 
 class Role(Enum):
@@ -16,6 +16,10 @@ class Role(Enum):
     CALL_SINK = auto()
     FILE_SINK = auto()  # `batch` is only the most that it takes
     REQUESTS = auto()  # each item fails alone, and goes to its own caller
+
+
+def counts_singly(stage: "Stage", role: Role) -> bool:
+    return stage.unbatch or (role is Role.CALL_SINK and stage.batch is not None)
 
 
 class Shards(NamedTuple):
@@ -52,7 +56,14 @@ class Policy(NamedTuple):
     @property
     def depth(self) -> int | None:
         """The bundles that a worker holds, unless its backend decides. No request may wait behind another."""
-        return 1 if self.role in (Role.SOURCE, Role.REQUESTS) else _ROUND_ROBIN_DEPTH if self.round_robin else None
+        if self.role in (Role.SOURCE, Role.REQUESTS):
+            return 1
+        return _SINGLE_CALLS_DEPTH if self.round_robin or self.routes else None
+
+    @property
+    def routes(self) -> bool:
+        """Whether an item's key decides which worker gets it."""
+        return self.stage.key is not None and self.workers > 1
 
     @property
     def stretch(self) -> int:
@@ -66,11 +77,11 @@ class Policy(NamedTuple):
     @property
     def counts_singly(self) -> bool:
         """Whether a bundle is one list, each of whose items counts as a call."""
-        return self.stage.unbatch
+        return counts_singly(self.stage, self.role)
 
     @property
     def items_per_call(self) -> int:
-        return 1 if self.stage.unbatch else self.stage.batch or 1
+        return 1 if self.counts_singly else self.stage.batch or 1
 
     @property
     def max_skipped(self) -> float:

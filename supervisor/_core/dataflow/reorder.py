@@ -29,11 +29,11 @@ class Reorderer:
     @property
     def has_room(self) -> bool:
         """Whether a new bundle may start."""
-        return (
-            not self.downstream.full
-            and len(self.bundles) < _MAX_BUNDLES_PER_LANE * self._lanes
-            and not self._holds_too_much
-        )
+        return not self.downstream.full and self.has_window
+
+    @property
+    def has_window(self) -> bool:
+        return len(self.bundles) < _MAX_BUNDLES_PER_LANE * self._lanes and not self._holds_too_much
 
     def has_room_for(self, bundle: Bundle) -> bool:
         """Whether a bundle under way may send more. The first never waits for those behind it."""

@@ -6,11 +6,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NoReturn
 
+from supervisor._core.drop import COUNTED, DROPPED
 from supervisor._core.failure import blame
 from supervisor._core.failure.blame import Evidence, Sighting
 from supervisor._core.failure.wording import headline, where
 from supervisor._core.limits import MAX_ENDED_PROCESSES
-from supervisor._core.report import Failure, Outcome, ProcessFailed, ProcessRecord, Report
+from supervisor._core.report import Failure, Outcome, ProcessFailed, ProcessRecord, Report, Totals, by_stage
 from supervisor._core.text import shorten
 from supervisor._runtime.loop.log import log
 from supervisor._wire.named import is_mistake
@@ -26,6 +27,7 @@ class Findings:
     def __init__(self, name: str | None) -> None:
         self.skipped: dict[Failure, None] = {}  # less those that a daemon has moved to its state
         self.skipped_count = 0
+        self.totals = Totals()
         self.on_skip: Callable[[Failure], None] = lambda _: None
         self.on_failure: Callable[[Failure], None] = lambda _: None  # that ends the run
         self.on_restart: Callable[[Failure], None] = lambda _: None  # of one entry, so the run goes on
@@ -120,6 +122,8 @@ class Findings:
             skipped=sorted(self.skipped, key=lambda failure: failure.item_index or 0),
             processes=[record for _, record in sorted([*self._ended, *self._running.items()])],
             suspects=blame.suspects(failures, self.sightings),
+            dropped=by_stage(self.totals, DROPPED),
+            counts=by_stage(self.totals, COUNTED),
         )
 
 

@@ -1,6 +1,7 @@
 """A running pipeline: the flow's decisions, carried out by worker sets on the event loop."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -53,6 +54,8 @@ class Engine:
         self.trace = trace
         for worker_set in self.worker_sets:
             worker_set.trace = trace
+            worker_set.memory.last_origin = lambda: max((self.flow.source.next_source_index or 0) - 1, 0)
+        self.memory_folder, self._is_folder_temporary = layout.memory_folder, layout.is_folder_temporary
         self._autoscaling: Autoscaling | None = None
         self._take_in(layout)
         self.total: int | None = None  # of the source's items, if it knows
@@ -63,6 +66,7 @@ class Engine:
         # Something may have changed. A daemon sets its timers from this, so that an idle one has none.
         self.on_activity: Callable[[], None] = lambda: None
         self.on_failed_call: Callable[[WorkerSet, Verdict, Bundle, Failure], None] = lambda *_: None
+        self.on_acknowledging: Callable[[], None] = lambda: None  # before the first item of such a source
         self._has_sink = layout.has_sink
         self._drain = drain
         self._is_draining = False
@@ -112,6 +116,9 @@ class Engine:
             self._stale_source.set(_STALE_SOURCE_SECONDS)
         chunk = items.unpack(items.pack_bytes(PICKLES, source))
         self.flow.begin(chunk, time.monotonic(), first_index, has_checkpoints=has_checkpoints)
+        for worker_set in self.worker_sets:
+            worker_set.setbacks.begin_pass()
+            worker_set.memory.begin_pass()
         self.meter.restart()
         self.pump()
 
@@ -197,6 +204,10 @@ class Engine:
         finally:
             self.flow.abandon()
             self.arena_owner.close()
+            if self._is_folder_temporary and os.path.exists(self.memory_folder):
+                import shutil
+
+                await asyncio.to_thread(shutil.rmtree, self.memory_folder, ignore_errors=True)
             if self.trace is not None and (ranked := weigh(self.group.findings.evidence)):
                 self.trace.add_root_cause(ranked[0].failure, ranked[0].at or time.monotonic())
 
@@ -207,6 +218,10 @@ class Engine:
         flow, now = self.flow, time.monotonic()
         self.arena_owner.collect()
         flow.pump(now)
+        while not self.group.is_closing and any(each.look(flow, now) for each in self.worker_sets[1:]):
+            flow.pump(now)
+        if self.group.is_closing:
+            return
         if self._taker is not None:
             self._settle_what_was_taken()
         if flow.is_holding_source and flow.is_empty:
@@ -217,7 +232,7 @@ class Engine:
             self.group.stop_all()
             return
         if not self._tick.is_set and flow.needs_tick:
-            self._tick.set(_SOURCE_TICK_SECONDS if flow.source.needs_tick else _TICK_SECONDS)
+            self._tick.set(_SOURCE_TICK_SECONDS if flow.lookouts[0].needs_tick else _TICK_SECONDS)
         if self._has_deadlines and (deadline := flow.next_deadline(now)) is not None:
             self._call_due.set(max(deadline - now, 0.001))
         for worker_set in self.worker_sets:
@@ -276,6 +291,7 @@ class Engine:
                 self.acknowledgements.note_exhausted()
         elif is_of_this_pass:
             self.acknowledgements = Acknowledgements(self.flow, process, news[2], rejects=news[3])
+            self.on_acknowledging()
             if self._left_early:
                 self.acknowledgements.expect_no_more()
         else:

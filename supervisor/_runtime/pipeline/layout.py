@@ -1,5 +1,6 @@
 """Working out a pipeline's processes from what the user declared."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,7 @@ class Ends:
     max_pending: int | None = None
     keeps_failed_items: bool = False  # so no call may change one where it lies
     tells_code: bool = False  # workers say which of the user's modules they run
+    memory_folder: str | None = None  # without one, a temporary one goes with the engine
     most_items: int | None = None  # of the source, which is then told nothing of them
     sink: Stage | None = None
     shards: Shards | None = None
@@ -41,6 +43,8 @@ class Layout:
     stages: list[tuple[Policy, WorkerSpec]]  # the sink last
     has_sink: bool
     code: list[StageCode]
+    memory_folder: str
+    is_folder_temporary: bool
 
 
 def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> Layout:
@@ -53,6 +57,9 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
     longest_timeout = max((stage.timeout for stage in every if stage.timeout), default=None)
     laid_out: list[tuple[Policy, WorkerSpec]] = []
     code: list[StageCode] = []
+    folder = ends.memory_folder or os.path.abspath(
+        f"{os.environ.get('TMPDIR') or '/tmp'}/supervisor-{os.urandom(8).hex()}"
+    )
     for number, (stage, count) in enumerate(zip(every, counts, strict=True)):
         policy = _policy(stage, count, options, ends, is_sink=number == len(stages))
         assignment = Assignment(
@@ -61,6 +68,10 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             copies_items=_may_run_again(policy) or ends.keeps_failed_items,
             load_encoder=ends.encoder if ends.encoder and number == len(stages) - 1 else type(None),
             tells_code=ends.tells_code and policy.role is not Role.FILE_SINK,
+            keeps_state=ends.keeps_failed_items
+            or policy.survives_deaths
+            or bool(stage.recycle_after or stage.recycle_above),
+            memory_folder=None if ends.serves_requests else folder,
         )
         code.append(StageCode(stage, assignment, shares_memory=stage.ray is None))
         spec = WorkerSpec(
@@ -86,7 +97,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
         fds=ends.source_fds,
         longest_timeout=longest_timeout,
     )
-    return Layout(source, laid_out, ends.sink is not None, code)
+    return Layout(source, laid_out, ends.sink is not None, code, folder, ends.memory_folder is None)
 
 
 def _most_workers(stage: Stage) -> int:
@@ -99,9 +110,12 @@ def _policy(stage: Stage, most_workers: int, options: PipelineOptions, ends: End
     if is_sink:
         role = Role.CALL_SINK if ends.encoder is None else Role.FILE_SINK
         return Policy(stage, role, ordered=options.ordered, shards=ends.shards, hears_the_end=ends.sink_hears_the_end)
+    if ends.serves_requests and stage.key is not None:
+        raise ValueError(f"stage {stage.name}: key is for a Pipeline, as requests have no order")
     policy = Policy(stage, Role.REQUESTS if ends.serves_requests else Role.STAGE, ordered=options.ordered)
     workers = policy.least_workers or most_workers
-    return policy._replace(workers=workers, round_robin=options.dispatch == "round_robin" and workers > 1)
+    takes_turns = options.dispatch == "round_robin" and workers > 1 and stage.key is None
+    return policy._replace(workers=workers, round_robin=takes_turns)
 
 
 def _may_run_again(policy: Policy) -> bool:

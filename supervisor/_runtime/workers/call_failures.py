@@ -1,9 +1,9 @@
 """What follows when a call raises or its worker dies: which item is guilty, and the verdict on it."""
 
+import math
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import source_index
@@ -15,6 +15,7 @@ from supervisor._core.failure.blame import Evidence
 from supervisor._core.text import describe_numbers
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.workers.setbacks import OnVerdict, Setbacks
 from supervisor._runtime.workers.timeouts import Hang
 from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._wire import protocol
@@ -27,23 +28,27 @@ _TRYING_APART = "; trying the items of that list apart"
 class CallFailures:
     """`on_verdict` hears of a call that is skipped or ends the run; or, with no call, of a process that does."""
 
-    def __init__(
-        self, group: Group, ledger: Ledger, on_verdict: Callable[[Verdict, Bundle | None, Evidence], None]
-    ) -> None:
+    def __init__(self, group: Group, ledger: Ledger, setbacks: Setbacks, on_verdict: OnVerdict) -> None:
         self._group = group
         self._ledger = ledger
+        self._setbacks = setbacks
         self._on_verdict = on_verdict
         self._deaths_without_work = Counter[int]()
 
     def note_work(self, process: WorkerProcess) -> None:
         self._deaths_without_work[process.worker.index] = 0
 
-    def on_exception(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, row: int | None) -> None:
+    def on_exception(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, detail: Any) -> None:
         call = self._ledger.isolate(lane, time.monotonic())
         if call is None:
             log_failure("warning", evidence.failure, " (its result was no longer wanted)")
             return
-        if self._ledger.policy.role is Role.FILE_SINK and row is None:  # a write is no item of the user's
+        if sort == protocol.ASKED_TO_WAIT and (verdict := self._setbacks.wait(call, evidence, detail)):
+            if verdict is Verdict.STOP:
+                process.keep(evidence)
+            return
+        policy, row = self._ledger.policy, None if sort == protocol.ASKED_TO_WAIT else detail
+        if policy.role is Role.FILE_SINK and row is None:  # a write is no item of the user's
             evidence.failure.item = None
             self._on_verdict(Verdict.STOP, call, process.keep(evidence))
             return
@@ -51,7 +56,10 @@ class CallFailures:
             call = self._ledger.reruns.single_out(call, row)
             evidence.failure.item_index = call.item_index
         is_first_failure = call.halves is None
-        if sort != protocol.OF_THE_WHOLE_LIST and self._ledger.reruns.try_apart(call, has_raised=True):
+        # A sink that fails is more often down than given a bad row, so it first tries its whole batch again.
+        may_retry = sort == protocol.RETRIED and call.attempt < policy.stage.retries
+        stays_whole = sort == protocol.OF_THE_WHOLE_LIST or (policy.is_sink and is_first_failure and may_retry)
+        if not stays_whole and self._ledger.reruns.try_apart(call, has_raised=True):
             log_failure("warning" if is_first_failure else "debug", evidence.failure, _TRYING_APART)
         elif self._charge(call, evidence, may_retry=sort == protocol.RETRIED) is Verdict.STOP:
             process.keep(evidence)
@@ -112,11 +120,20 @@ class CallFailures:
                 evidence.failure,
                 "; trying again" + " after a pause" * bool(self._ledger.policy.stage.retry_backoff),
             )
+        elif verdict is Verdict.SKIP and self._may_be_outage:
+            return self._setbacks.skip_unless_outage(call, evidence)
         else:
+            self._setbacks.skip_undecided()
             self._on_verdict(verdict, call, evidence)
         if verdict is Verdict.SKIP:
             self._ledger.skip(call, time.monotonic())
         return verdict
+
+    @property
+    def _may_be_outage(self) -> bool:
+        policy = self._ledger.policy
+        is_of_a_pass = policy.role in (Role.STAGE, Role.CALL_SINK) and not self._ledger.skips_freely
+        return is_of_a_pass and policy.stage.outage_after < math.inf
 
 
 class Suspects(NamedTuple):

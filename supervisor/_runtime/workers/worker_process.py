@@ -3,9 +3,10 @@
 import math
 import socket
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from supervisor._core.dataflow.bundle import Bundle, Progress
 from supervisor._core.dataflow.chunk import INTS, PICKLES, Chunk, Slot, source_index
@@ -13,6 +14,7 @@ from supervisor._core.dataflow.lanes import Lane, Worker
 from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.dataflow.policy import Role
 from supervisor._core.failure.blame import Evidence
+from supervisor._core.failure.hiding import hide
 from supervisor._core.lifecycle import State
 from supervisor._runtime.group.child_process import ChildProcess
 from supervisor._runtime.group.group import Group
@@ -21,10 +23,12 @@ from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.channel import Channel
 from supervisor._runtime.loop.descriptors import Descriptors
 from supervisor._runtime.workers.arena_owner import ArenaOwner
+from supervisor._runtime.workers.counting import LaneMarks
 from supervisor._runtime.workers.trace import Trace
 from supervisor._runtime.workers.track import Track
 from supervisor._wire import items, page, protocol
 from supervisor._wire.frames import Message, frame
+from supervisor._wire.notes import Places
 
 _ALL_BUNDLES = 2**62
 _SOCKET_BUFFER = 1024 * 1024  # the kernel grants what it may
@@ -37,13 +41,15 @@ class Listener(Protocol):
     arena_owner: ArenaOwner
     trace: Trace | None
     on_news: Callable[["WorkerProcess", Message], None]
+    places_of: Callable[[Sequence[int]], list[Places]] | None  # those of these origins
 
     def pump(self) -> None: ...
     def on_ready(self, process: "WorkerProcess", is_generator: bool) -> None: ...
     def on_bundle_end(self, process: "WorkerProcess") -> None: ...
     def on_call_failed(
-        self, process: "WorkerProcess", lane: Lane, evidence: Evidence, sort: int, row: int | None
+        self, process: "WorkerProcess", lane: Lane, evidence: Evidence, sort: int, detail: Any
     ) -> None: ...
+    def on_chore(self, process: "WorkerProcess", message: Message) -> None: ...
     def on_suspension(self) -> None: ...
     def on_death(self, process: "WorkerProcess", evidence: Evidence) -> None: ...
     def on_end(self, process: "WorkerProcess") -> None: ...
@@ -51,6 +57,9 @@ class Listener(Protocol):
 
 class WorkerProcess(ChildProcess):
     is_out_of_reach = False  # it was lost, and its machine or the network may be the cause
+    is_forgetting = False  # it is being recycled, and its state goes with it
+    is_generator = False
+    traits = protocol.Traits()
     _is_local = True
 
     def __init__(
@@ -64,6 +73,8 @@ class WorkerProcess(ChildProcess):
         self._claim = listener.arena_owner.claim
         self._leases: dict[int, list[Slot]] = {}
         self._free: list[int] = []
+        self._places: dict[int, list[Places]] = {}  # that each lane has
+        self.marks = defaultdict[int, LaneMarks](LaneMarks)  # by lane
         self.worker = Worker(self, spec.index, spec.lanes, depth, quota or math.inf)
         self.began_at = time.monotonic()
         self._track = None if listener.trace is None else Track(listener.trace, spec)
@@ -93,6 +104,7 @@ class WorkerProcess(ChildProcess):
             packed = chunk.payload if chunk.kind == PICKLES else items.pack(chunk)
             self._send((protocol.CALL, 0, bundle.id, bundle.origins[0], packed))
             return
+        self.tell_places(lane.index, bundle.origins)
         origins = bundle.origins.start if type(bundle.origins) is range else bundle.origins
         chunks = [items.pack(chunk) for chunk in bundle.items]
         allowance = self._ledger.allowance_for(bundle)
@@ -108,7 +120,30 @@ class WorkerProcess(ChildProcess):
     def peek(self, lane: Lane) -> Progress | None:
         # A lane rewrites its journal only after sending it, so a copy that no frame follows is sound.
         progress = self._read_journal(lane.index)
-        return None if self._data.drain() else progress
+        area = self.page.lanes[lane.index]
+        first, marks = area.words[page.MARKS_SENT], area.marks[: area.words[page.MARKS_COUNT]].tobytes()
+        if self._data.drain():
+            return None
+        if marks:
+            self.marks[lane.index].hear(progress.bundle, first, marks)
+        return progress
+
+    def ask(self, chore: int, *arguments: object) -> None:
+        self._send((chore, 0, *arguments))
+
+    def copies_of(self, chunks: list[Chunk]) -> list[Any]:
+        """For a chore, which borrows no slot: a packed chunk, or the parts of a large item."""
+        arena = self._listener.arena_owner.arena
+        return [
+            list(map(bytes, arena.read(each.slot, copy=False))) if each.slot and arena else items.pack(each)
+            for each in chunks
+        ]
+
+    def tell_places(self, lane: int, origins: Sequence[int]) -> None:
+        places_of = self._listener.places_of
+        if places_of is not None and origins and (places := places_of(origins)) != self._places.get(lane, []):
+            self._places[lane] = places
+            self._send((protocol.PLACES, lane, places))
 
     def begin_pass(self, update: bytes | None) -> None:
         if self.state is State.RUNNING:
@@ -229,8 +264,8 @@ class WorkerProcess(ChildProcess):
                 if not self._leases[offset]:
                     del self._leases[offset]
             return
-        if message[0] in (protocol.ACKNOWLEDGES, protocol.EXHAUSTED):
-            self._listener.on_news(self, message)
+        if message[0] != protocol.RESULTS:
+            self._hear_besides_results(message)
             return
         _, index, bundle_id, first, packed, done, ends, seconds, state = message
         chunk = None
@@ -249,6 +284,16 @@ class WorkerProcess(ChildProcess):
         elif state == protocol.WAITING:
             ledger.pause(lane)
 
+    def _hear_besides_results(self, message: Message) -> None:
+        if message[0] == protocol.MARKS:
+            self.marks[message[1]].hear(*message[2:])
+        elif message[0] == protocol.MARK_NAME:
+            self.marks[message[1]].names.append((message[2], self.spec.stage or "", hide(message[3])))
+        elif message[0] in (protocol.ACKNOWLEDGES, protocol.EXHAUSTED):
+            self._listener.on_news(self, message)
+        else:
+            self._listener.on_chore(self, message)
+
     def _hear(self, message: Message) -> None:
         if message[0] == protocol.CALL_FAILED:
             self._data.drain()  # the results before the failed call
@@ -256,6 +301,8 @@ class WorkerProcess(ChildProcess):
             evidence = self._evidence(*message[4:])
             self._listener.on_call_failed(self, self.worker.lanes[message[1]], evidence, *message[2:4])
             self._trace_failure(evidence, message[1])
+        elif message[0] == protocol.TRAITS:
+            self.traits = protocol.Traits(*message[1:])
         elif message[0] in (protocol.TOTAL, protocol.CODE):
             self._listener.on_news(self, message)
         else:

@@ -3,11 +3,13 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from supervisor._core.dataflow.bundle import Bundle
+from supervisor._core.dataflow.feeds.routed_backlog import RoutedBacklog
+from supervisor._core.dataflow.flow import Flow
 from supervisor._core.dataflow.lanes import Lane
 from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.dataflow.policy import Role
@@ -23,12 +25,17 @@ from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._runtime.workers.call_failures import CallFailures
+from supervisor._runtime.workers.counting import OnMarks
+from supervisor._runtime.workers.routing import Routing
+from supervisor._runtime.workers.setbacks import Setbacks
+from supervisor._runtime.workers.stage_memory import StageMemory
 from supervisor._runtime.workers.timeouts import Timeouts
 from supervisor._runtime.workers.trace import Trace
 from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._wire import protocol
 from supervisor._wire.frames import Message
+from supervisor._wire.notes import Places
 from supervisor._wire.wrapper import capture
 
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -56,7 +63,21 @@ class WorkerSet:
         self.pump = owner.pump
         self.on_news: Callable[[WorkerProcess, Message], None] = lambda *_: None
         self._group = group
-        self._failures = CallFailures(group, ledger, partial(owner.on_verdict, self))
+        self.on_marks: OnMarks = lambda *_: None
+        self.places_of: Callable[[Sequence[int]], list[Places]] | None = None
+        name, on_verdict = (
+            "the sink" if spec.stage == "sink" else f"stage {spec.stage}",
+            partial(owner.on_verdict, self),
+        )
+        self.setbacks = Setbacks(group, ledger, name, on_verdict, owner.pump)
+        self.memory = StageMemory(group, ledger, name, self.processes, self._admit)
+        self._routing = (
+            Routing(ledger, feed, self.processes) if isinstance(feed := ledger.feed, RoutedBacklog) else None
+        )
+        self._failures = CallFailures(group, ledger, self.setbacks, on_verdict)
+        self._renewed: set[WorkerProcess] = set()  # which are to go, but not to shed their memory
+        if ledger.policy.role in (Role.STAGE, Role.CALL_SINK):
+            ledger.on_calls_done = self._on_calls_done
         self._generations = Counter[int]()
         self._refused: set[int] = set()  # whose start is to be tried again
         self._has_started = self._is_dismissed = False
@@ -129,6 +150,8 @@ class WorkerSet:
 
     def _retire(self, process: WorkerProcess) -> None:
         self.ledger.retire(process.worker)
+        self._renewed.add(process)
+        self.memory.note_retiring(process)
         if self.ledger.has(process.worker):
             self.on_bundle_end(process)
         elif not process.ready.is_set():
@@ -140,10 +163,20 @@ class WorkerSet:
             process.begin_pass(None if update is self._update else update)
         self._update = update
 
+    def look(self, flow: Flow, now: float) -> bool:
+        """Do what has become due beside calls. Returns whether the flow may now get further."""
+        before = len(self.setbacks.undecided), self.ledger.owes_last_results
+        self.setbacks.look(flow, now)
+        self.memory.look()
+        if self._routing is not None:
+            self._routing.look()
+        return before != (len(self.setbacks.undecided), self.ledger.owes_last_results)
+
     def dismiss(self) -> None:
         """Those still in calls that nobody wants any more are asked to stop."""
         self._is_dismissed = True
         self.timeouts.close()
+        self.setbacks.close()
         for process in list(self.processes.values()):
             if process.worker.is_idle and process.ready.is_set():
                 process.dismiss()
@@ -203,8 +236,31 @@ class WorkerSet:
             self._group.fail(evidence_of(capture(ValueError(mistake)), process.spec.name))
         elif process.state is State.RUNNING:
             self.start_seconds = time.monotonic() - process.began_at
-            self.ledger.admit(process.worker, is_generator=is_generator, takes_long_bundles=process.takes_long_bundles)
+            process.is_generator = is_generator
+            if self.memory.take_in(process):
+                self._admit(process)
+
+    def _admit(self, process: WorkerProcess) -> None:
+        if process.state is State.RUNNING:
+            worker = process.worker
+            self.ledger.admit(worker, is_generator=process.is_generator, takes_long_bundles=process.takes_long_bundles)
+            if worker.retiring:  # while it was loading
+                self.on_bundle_end(process)
             self.pump()
+
+    def on_chore(self, process: WorkerProcess, message: Message) -> None:
+        if message[0] == protocol.ROUTES and self._routing is not None:
+            self._routing.hear(message[1])
+        else:
+            self.memory.hear(process, message)
+
+    def _on_calls_done(self, lane: Lane, bundle: Bundle, first: int) -> None:
+        process = self.processes[lane.worker.index]
+        if process.marks and (marked := process.marks[lane.index].take(bundle)):
+            marked.add_to(self._group.findings.totals)
+            self.on_marks(bundle, marked)
+        if any(process.traits):
+            self.memory.note_calls(process, bundle, first)
 
     def on_bundle_end(self, process: WorkerProcess) -> None:
         worker, limit = process.worker, self.ledger.policy.stage.recycle_above
@@ -216,14 +272,12 @@ class WorkerSet:
             self.ledger.retire(worker)
         if worker.is_spent:
             self.ledger.remove(worker, time.monotonic())
-            process.dismiss()
+            self.memory.see_off(process, is_recycled=process not in self._renewed)
 
-    def on_call_failed(
-        self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, row: int | None
-    ) -> None:
+    def on_call_failed(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, detail: Any) -> None:
         if self._group.is_stopping or process.state is State.ASKED:
-            is_of_an_item = row is not None or self.ledger.policy.role is not Role.FILE_SINK
-            if (
+            is_of_an_item = detail is not None or self.ledger.policy.role is not Role.FILE_SINK
+            if sort == protocol.ASKED_TO_WAIT or (
                 is_of_an_item
                 and lane.bundles
                 and self.ledger.would_go_on(lane.bundles[0], may_retry=sort == protocol.RETRIED)
@@ -232,7 +286,7 @@ class WorkerSet:
             else:
                 self._group.fail(process.keep(evidence))
             return
-        self._failures.on_exception(process, lane, evidence, sort, row)
+        self._failures.on_exception(process, lane, evidence, sort, detail)
         if not self._group.is_stopping:
             self.on_bundle_end(process)
             self.pump()
@@ -247,12 +301,16 @@ class WorkerSet:
     def on_end(self, process: WorkerProcess) -> None:
         worker = process.worker
         self.arena_owner.close_region(process.region)
-        del self.processes[worker.index]
         if self.ledger.has(worker):
             for lane in worker.lanes:
                 if lane.bundles and lane.bundles[0].id <= lane.abandoned:  # a source keeps what it gave before its stop
                     self.ledger.salvage(lane, time.monotonic())
             self.ledger.remove(worker, time.monotonic())
+        del self.processes[worker.index]
+        self._renewed.discard(process)
+        self.memory.note_end(process)
+        if self._routing is not None:
+            self._routing.note_end(process)
         del process.page  # the process is in cycles, and its shared memory should not wait for a full collection
         if self._group.is_closing:
             return

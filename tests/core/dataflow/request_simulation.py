@@ -3,6 +3,7 @@
 import pickle
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 
 from supervisor._child.workers.stepping import Close, End, Next
@@ -12,6 +13,7 @@ from supervisor._core.failure.blame import Evidence
 from supervisor._core.report import Failure
 from supervisor._runtime.requests.router import Request, Router
 from supervisor._runtime.workers.call_failures import CallFailures
+from supervisor._runtime.workers.setbacks import Setbacks
 from supervisor._runtime.workers.worker_spec import WorkerSpec, worker_names
 from supervisor._wire import items, page, protocol, shipping
 
@@ -123,7 +125,10 @@ class FakeWorkerSet:
 
     def __init__(self, world, stage, step):
         self.ledger, self.spec, self.step = stage.ledger, stage.spec, step
-        self.failures = CallFailures(world, self.ledger, lambda *verdict: world.router.on_verdict(self, *verdict))
+        on_verdict = partial(world.router.on_verdict, self)
+        self.failures = CallFailures(
+            world, self.ledger, Setbacks(world, self.ledger, "stage", on_verdict, int), on_verdict
+        )
         self.processes = {index: FakeProcess(self, index) for index in range(step.policy.workers)}
         self.sent = []  # each call: the request's number, and the worker's index
 

@@ -20,6 +20,16 @@ class Feed(ABC):
     supply = Supply.OPEN
 
     @property
+    def is_shut(self) -> bool:
+        """Whether it keeps its items for now."""
+        return False
+
+    @property
+    def next_pin(self) -> int | None:
+        """The only worker that may have the next of the items that `count` counts."""
+        return None
+
+    @property
     @abstractmethod
     def oldest_arrival(self) -> float:
         """Of those that `count` counts."""

@@ -21,6 +21,15 @@ class Gathering(Backlog):
         self._opened_at = 0.0
         self._last_origin = 0
         self._is_end_owed = policy.hears_the_end
+        self.shuts_between_shards = False  # then it takes any number of rows, so that the stages can run empty
+
+    @property
+    def is_shut(self) -> bool:
+        return self.shuts_between_shards and self.supply is Supply.OPEN and not (self._rows or self._is_end_next)
+
+    @property
+    def full(self) -> bool:
+        return super().full and not self.is_shut
 
     @property
     def deadline(self) -> float | None:

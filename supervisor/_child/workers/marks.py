@@ -1,0 +1,58 @@
+"""What a lane's calls count, and why they drop. Like results, these go through the page, so a crash loses none."""
+
+import threading
+
+from supervisor._child import forks
+from supervisor._child.workers.link import Link
+from supervisor._wire import protocol
+from supervisor._wire.page import BUNDLE, MARKS_COUNT, MARKS_SENT, LaneArea
+
+_MOST_NAMES = 1000
+_OTHERS = "others"
+
+
+class Marks:
+    """Each is three words: the call's place in its bundle, the number of a kind and a name, and an amount."""
+
+    def __init__(self, lane: int, link: Link, area: LaneArea) -> None:
+        self._lane = lane
+        self._link = link
+        self._words, self._marks = area.words, area.marks
+        self._numbers: dict[tuple[str, str], int] = {}
+        self._lock = threading.Lock()  # a call may count in threads of its own
+
+    def begin(self) -> None:
+        self._words[MARKS_COUNT] = self._words[MARKS_SENT] = 0
+
+    def add(self, call: int, kind: str, name: str, amount: int) -> None:
+        if forks.is_fork:
+            return
+        with self._lock:
+            if (number := self._numbers.get((kind, name))) is None:
+                number = self._introduce(kind, name)
+            if (at := self._words[MARKS_COUNT]) == len(self._marks):
+                self._send()
+                at = 0
+            marks = self._marks
+            marks[at], marks[at + 1], marks[at + 2] = call, number, amount
+            self._words[MARKS_COUNT] = at + 3
+
+    def send(self) -> None:
+        if self._words[MARKS_COUNT]:
+            with self._lock:
+                self._send()
+
+    def _introduce(self, kind: str, name: str) -> int:
+        """A name that is made from the row must not fill the supervisor's memory."""
+        new = kind, name if len(self._numbers) < _MOST_NAMES else _OTHERS
+        if new not in self._numbers:
+            self._numbers[new] = len(self._numbers)
+            self._link.send((protocol.MARK_NAME, self._lane, kind, str.__str__(new[1])))
+        return self._numbers[new]
+
+    def _send(self) -> None:
+        words = self._words
+        count = words[MARKS_COUNT]
+        self._link.send((protocol.MARKS, self._lane, words[BUNDLE], words[MARKS_SENT], self._marks[:count].tobytes()))
+        words[MARKS_COUNT] = 0
+        words[MARKS_SENT] += count
