@@ -1,16 +1,22 @@
 """One stay in a pipeline's block, as the consumer sees it: decoded results, and exceptions."""
 
+import pickle
+import socket
 from collections.abc import Callable, Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+from supervisor._api.own_source import OwnSource
+from supervisor._child.workers.program_items import ProgramItems
 from supervisor._core.dataflow.chunk import INTS, Chunk, source_index
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.failure.wording import headline
 from supervisor._runtime.group.evidence import evidence_of
 from supervisor._runtime.group.findings import raise_as_it_was
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.loop.channel import Channel
 from supervisor._runtime.loop.embedding import refuse_fork
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.layout import Layout
@@ -29,6 +35,12 @@ class Consumer:
         self.group = group
         self._trace_path = trace_path
         self.code = layout.code
+        # The dispatching process gets through these a socket for each source that is read in the program.
+        door, self._their_door = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._door = Channel(group.reactor, door, lambda _: None)
+        self._own_source: OwnSource | None = None
+        self._own_numbers = count()
+        layout = replace(layout, source=replace(layout.source, fds={"sources": self._their_door.fileno()}))
         self.engine = Engine(group, layout, drain=drain, trace=None if trace_path is None else Trace())
         self.engine.on_cut_off = lambda: self._in_hand.clear()
         self.left_passes: list[object] = []  # the tokens of those whose loops have been left
@@ -62,7 +74,13 @@ class Consumer:
         failed_first = self.group.findings.has_failed
         if error is not None:
             self.group.stop()
-        await self.engine.close()
+        self.group.reactor.loop.call_soon(self._end_own_source)  # once the pass has been given up
+        try:
+            await self.engine.close()
+        finally:
+            self._end_own_source()
+            self._door.close()
+            self._their_door.close()
         failure = self.group.findings.error()
         try:
             await self._save_trace()
@@ -78,7 +96,7 @@ class Consumer:
         when = "had failed" if failed_first else "failed as it stopped"
         add_note(error, f"The pipeline {when}: {headline(cause)}")
 
-    async def begin(self, token: object, source: bytes, updates: list[bytes | None]) -> None:
+    async def begin(self, token: object, source: bytes | OwnSource, updates: list[bytes | None]) -> None:
         refuse_fork(self.group.reactor.pid)
         self.end_left_passes()
         if self.group.is_closing or self.group.findings.has_failed:
@@ -88,12 +106,26 @@ class Consumer:
         self._current_pass, self._undecodable = token, None
         for worker_set, update in zip(self.engine.worker_sets, [None, *updates], strict=True):
             worker_set.begin_pass(update)
-        self.engine.begin(source)
+        self._end_own_source()
+        self.engine.begin(source if isinstance(source, bytes) else self._begin_own(source))
+
+    def _begin_own(self, source: OwnSource) -> bytes:
+        (ours, theirs), number = socket.socketpair(), next(self._own_numbers)
+        self._door.send((number,), [theirs.detach()])
+        source.begin(self.group.reactor, ours)
+        self._own_source = source
+        return pickle.dumps(ProgramItems(number))
+
+    def _end_own_source(self) -> None:
+        if self._own_source is not None:
+            self._own_source.end()
+            self._own_source = None
 
     def end_pass(self, token: object) -> None:
         if token is self._current_pass and not self.group.reactor.is_in_fork:
             self._current_pass = None
             self.engine.end_pass()
+            self._end_own_source()
 
     def end_left_passes(self) -> None:
         while self.left_passes:

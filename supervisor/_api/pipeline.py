@@ -5,10 +5,10 @@ import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
-from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Self
 
 from supervisor._api.consumer import Consumer
+from supervisor._api.own_source import prepare_source
 from supervisor._api.stream import Stream
 from supervisor._core.checks import check_seconds
 from supervisor._core.options import Dispatch, PipelineOptions, Stage, check_dispatch
@@ -77,10 +77,11 @@ class Pipeline:
         return self._ask(lambda consumer: consumer.engine.meter.read()) or {}
 
     def stream(self, source: Source) -> Stream:
-        """One pass over a picklable iterable, or over what a function returns. It runs in the dispatching process."""
+        """One pass over any iterable, or over what a function returns, which is called in the dispatching process."""
         if self._consumer is None or not self._is_open:
             raise RuntimeError("stream() works only inside `with pipeline:` or `async with pipeline:`")
-        return Stream(self, self._consumer, self._background, _ship_source(source))
+        prepared = prepare_source(source, ship, in_callers_thread=self._background is not None)
+        return Stream(self, self._consumer, self._background, prepared)
 
     async def __aenter__(self) -> Self:
         consumer = await self._prepare()(Group)
@@ -138,21 +139,6 @@ class Pipeline:
             return question(consumer)
 
         return background.run(ask)
-
-
-def _ship_source(source: Source) -> bytes:
-    if isinstance(source, GeneratorType | AsyncGeneratorType):
-        raise TypeError(
-            "a generator cannot be sent to the dispatching process: pass the function itself, "
-            "as in stream(read), stream(functools.partial(read, path)) or stream(lambda: read(path))"
-        )
-    if not (callable(source) or isinstance(source, Iterable | AsyncIterable) or hasattr(source, "__getitem__")):
-        raise TypeError(f"a source must be an iterable, or a function that returns one, not {source!r}")
-    try:
-        return ship(source)
-    except Exception as error:
-        error.add_note("while pickling the source, which runs in the dispatching process")
-        raise
 
 
 def _end(background: Background, consumers: list[Consumer], error: BaseException | None) -> None:

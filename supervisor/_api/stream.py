@@ -11,6 +11,7 @@ from typing import Any
 
 from supervisor._api.base_stream import BaseStream
 from supervisor._api.consumer import Consumer
+from supervisor._api.own_source import OwnSource
 from supervisor._core.limits import MAX_BUNDLE_CALLS
 from supervisor._runtime.group.background import Background
 
@@ -21,7 +22,9 @@ _TURN_SECONDS = 0.002
 class Stream(BaseStream):
     """The results of one pass. It ends when the loop over it does, also by `break`."""
 
-    def __init__(self, owner: object, consumer: Consumer, background: Background | None, source: bytes) -> None:
+    def __init__(
+        self, owner: object, consumer: Consumer, background: Background | None, source: bytes | OwnSource
+    ) -> None:
         self._owner = owner  # whose collection would close the consumer
         self._consumer = consumer
         self._background = background
@@ -60,8 +63,16 @@ class Stream(BaseStream):
             return
         try:
             background.run(partial(consumer.begin, token, self._source, self._updates))
-            while chunks := background.run(partial(consumer.take, MAX_BUNDLE_CALLS)):
-                yield from chain.from_iterable(consumer.decode(chunks))
+            take = partial(consumer.take, MAX_BUNDLE_CALLS)
+            if isinstance(source := self._source, OwnSource):
+                while (taken := background.run(partial(source.take, take))) != []:
+                    for results in consumer.decode(taken) if taken else [[]]:
+                        yield from results
+                        source.read_if_callers()
+            else:
+                while chunks := background.run(take):
+                    yield from chain.from_iterable(consumer.decode(chunks))
+            self._raise_sources_error()
             self._is_complete = True
         finally:
             background.call_soon(partial(consumer.end_pass, token))
@@ -81,9 +92,14 @@ class Stream(BaseStream):
                 most = max(1, min(fitting, 4 * most, MAX_BUNDLE_CALLS))
                 if consumer.engine.flow.results.count:
                     await asyncio.sleep(0)
+            self._raise_sources_error()
             self._is_complete = True
         finally:
             consumer.end_pass(token)
+
+    def _raise_sources_error(self) -> None:
+        if isinstance(self._source, OwnSource) and self._source.error is not None:
+            raise self._source.error
 
 
 def _end_soon(consumer: Consumer, token: object) -> None:

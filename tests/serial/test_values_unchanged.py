@@ -23,9 +23,7 @@ def test_tensors(tmp_path):
         small, waves = torch.arange(24.0).reshape(2, 3, 4), torch.tensor([1 + 2j])
         dense = [images, images[:2], small.permute(2, 0, 1), small.mT.bfloat16(), waves.conj(), torch.tensor(True)]
         gapped = [small[:, ::2], torch.ones(1).expand(3, 2), images[:, :, ::2]]
-        def same(item, marks): return item
-        marks = torch.zeros(2).share_memory_()
-        with Pipeline(Stage(same, kwargs={"marks": [marks, marks + 1, marks[1:]]})) as pipeline:
+        with Pipeline(Stage(lambda item: item)) as pipeline:
             got = list(pipeline.stream(dense + gapped))
         assert all(map(torch.equal, got, dense + gapped))
         assert [each.stride() for each in got] == [each.clone().stride() for each in dense + gapped]
@@ -39,8 +37,7 @@ def test_tensors(tmp_path):
             for model in (*pipeline.stream([0]), pool.submit(trained, 0).result()):
                 assert type(model.weight) is torch.nn.Parameter and model.weight.grad.item() == 3
     """
-    warned = passes(tmp_path, script).stderr
-    assert warned.count("a tensor in shared memory is sent as a copy") == 1
+    passes(tmp_path, script)
 
 
 def fill(row, table):

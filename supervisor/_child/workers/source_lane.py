@@ -14,6 +14,7 @@ from supervisor._child.workers.journal import NOTHING
 from supervisor._child.workers.lane import Lane
 from supervisor._child.workers.link import Link
 from supervisor._child.workers.mailboxes import OnlyMailbox
+from supervisor._child.workers.program_items import ProgramItems
 from supervisor._child.workers.sender import Interrupted
 from supervisor._child.workers.work import UNTIMED, Work, exhaust
 from supervisor._core.callables import has_ack
@@ -35,7 +36,7 @@ _READY_MADE = {kind for empty in (range(0), list[Any](), ()) for kind in (type(e
 class SourceLane(Lane):
     def __init__(self, process: Process, link: Link, work: Work, assignment: Assignment) -> None:
         self._max_pending, self._most_items = assignment.max_pending, assignment.most_items
-        self._only_mailbox = OnlyMailbox(link)
+        self._only_mailbox, self._fds = OnlyMailbox(link), process.fds
         super().__init__(0, process, link, work, self._only_mailbox, assignment.load_encoder())
 
     @property
@@ -52,6 +53,10 @@ class SourceLane(Lane):
         await exhaust(source, self._sender)
 
     async def _open_and_dispatch(self, source: Any) -> None:
+        if isinstance(source, ProgramItems):
+            for some in source.lists(self._fds["sources"]):
+                await self._sender.pour_ready(some)
+            return
         if callable(source) and not isinstance(source, Iterable | AsyncIterable):
             source = source()
         if isinstance(source, AsyncIterable) or is_pending(source):

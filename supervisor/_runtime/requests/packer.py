@@ -16,7 +16,7 @@ from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._wire import definitions, items, pickling, shipping
 from supervisor._wire.arena import Arena, Region, Unwritten
 from supervisor._wire.by_value.importable import is_importable
-from supervisor._wire.by_value.mapped import reduce_mapped
+from supervisor._wire.by_value.mapped import reduce_mapped, reduce_shared
 
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 
@@ -100,7 +100,10 @@ class _CallPickler(shipping.Pickler):
             return definitions.reduce_cell(obj)
         if isinstance(obj, ModuleType):
             return (importlib.import_module, (obj.__name__,)) if is_importable(obj) else self._reduce_definition(obj)
-        return (self.shares_memory and reduce_mapped(obj, shares=True)) or super().reducer_override(obj)
+        if reduced := reduce_mapped(obj, shares=True) if self.shares_memory else reduce_shared(obj):
+            self.editions.append(obj)  # it is lent only for as long as it lives
+            return reduced
+        return super().reducer_override(obj)
 
     def _reduce_definition(self, definition: object) -> Any:
         if (

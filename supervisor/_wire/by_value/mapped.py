@@ -13,8 +13,10 @@ _maps: "weakref.WeakValueDictionary[tuple[str, str, int, int], Any]" = weakref.W
 
 def reduce_mapped(obj: Any, *, shares: bool) -> tuple[Any, ...] | None:
     """None if it is to be copied. That is warned of, unless it is ordinary memory."""
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if torch and isinstance(obj, torch.Tensor) and obj.is_cpu and obj.layout is torch.strided and obj.is_shared():
+    if shares and (reduced := reduce_shared(obj)):
+        return reduced
+    numpy = sys.modules.get("numpy")
+    if _is_shared_tensor(obj):
         _warn("a tensor in shared memory")
     if not (numpy and isinstance(obj, numpy.ndarray) and obj.size):
         return None
@@ -36,6 +38,33 @@ def reduce_mapped(obj: Any, *, shares: bool) -> tuple[Any, ...] | None:
         obj.dtype,
         start,
         obj.strides,
+    )
+
+
+def reduce_shared(obj: Any) -> tuple[Any, ...] | None:
+    """For what was made to be shared between processes. Keep it for as long as the pickle may be loaded."""
+    if _is_shared_tensor(obj):
+        from supervisor._wire.by_value.borrowed import reduce_shared_tensor
+
+        return reduce_shared_tensor(obj)
+    if _may_be_of_multiprocessing(type(obj)):
+        from supervisor._wire.by_value.borrowed import reduce_of_multiprocessing
+
+        return reduce_of_multiprocessing(obj)
+    return None
+
+
+def _is_shared_tensor(obj: Any) -> bool:
+    torch = sys.modules.get("torch")
+    is_dense = torch and isinstance(obj, torch.Tensor) and obj.is_cpu and obj.layout is torch.strided
+    return bool(is_dense and not (obj.is_nested or obj.is_quantized) and obj.is_shared())
+
+
+def _may_be_of_multiprocessing(kind: type) -> bool:
+    """Its raw values and arrays are plain ctypes objects."""
+    modules = (str(each.__module__) for each in kind.__mro__)
+    return "multiprocessing" in sys.modules and any(
+        each.startswith(("multiprocessing.", "_ctypes")) for each in modules
     )
 
 

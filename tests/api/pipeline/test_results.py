@@ -295,8 +295,8 @@ def test_the_blocking_form():
         assert pipeline.stats()["sum"].done >= 5
         with pytest.raises(TypeError, match="`for`"):
             aiter(pipeline.stream([]))
-        with pytest.raises(TypeError, match="pass the function itself"):
-            pipeline.stream(item for item in range(3))
+        with pytest.raises(TypeError, match="must be an iterable"):
+            pipeline.stream(3)
     assert pipeline.report.outcome == "completed"
     with pytest.raises(RuntimeError, match="only inside"):
         pipeline.stream([])
