@@ -1,5 +1,7 @@
 """From what an earlier release has stored to what this one reads. Nothing here that was released may change."""
 
+from typing import Any
+
 # The state's format is the number of steps that it has had. A new one may add tables and columns.
 STATE_STEPS = (
     """
@@ -127,3 +129,12 @@ def parquet_line_as_it_was(line: str) -> str:
 def is_plain_output(identity: str | None) -> bool:
     """Whether the sink's file was begun as plain JSON lines. With state 1 it always was, whatever its suffix."""
     return identity is not None and identity.endswith(" to file")
+
+
+def loader_state_as_it_is(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had none of the generators that a dataset holds or that `worker_init_fn` seeds."""
+    if state["format"] > 1:
+        return state
+    added: dict[str, Any] = {"shuffle_seed": None} if state["is_iterable"] else {"of_workers": []}
+    epoch = state["epoch"] and state["epoch"] | added
+    return state | {"format": 2, "epoch": epoch, "rank": epoch and epoch.get("rank"), "origins": [], "held": []}

@@ -33,7 +33,7 @@ def write_dataset(recipe: Recipe, initialise: Callable[[int], object] | None) ->
         parts = {"dataset": recipe.dataset, "collate_fn": recipe.collate, "worker_init_fn": initialise}
         raise TypeError(
             f"{_culprit_in(iter(parts.items()), set())} cannot be pickled for the workers ({error}): make it on first "
-            "use or in worker_init_fn, or leave it out in __getstate__"
+            "use or in worker_init_fn, leave it out in __getstate__, or pass multiprocessing_context='fork'"
         ) from error
     file = open(linux.memfd_create("supervisor dataset"), "w+b")  # noqa: SIM115
     file.write(data)

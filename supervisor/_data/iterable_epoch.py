@@ -14,10 +14,20 @@ from supervisor._runtime.group.findings import exception_for, raise_as_it_was
 
 
 class IterableEpoch(Epoch):
-    def __init__(self, loader: Any, recipe: Recipe, number: int, earlier: Epoch | None, *, is_first: bool) -> None:
+    def __init__(
+        self,
+        loader: Any,
+        recipe: Recipe,
+        number: int,
+        earlier: Epoch | None,
+        shuffle_seed: int | None,
+        *,
+        is_first: bool,
+    ) -> None:
         super().__init__(loader, recipe, number)
         copies = max(self._worker_count, 1)
         self._draws_seed = is_first
+        self._shuffle_seed = shuffle_seed  # of a DataPipe
         self._copies_last = loader.persistent_workers or not loader.num_workers
         self._turns = deque(range(copies))
         self._places: list[State | None] = [None] * copies  # after the last batch that was taken from each
@@ -45,6 +55,7 @@ class IterableEpoch(Epoch):
             )
         self._turns, self._places, self._is_new = deque(state["turns"]), list(state["places"]), list(state["is_new"])
         self._generators_at_start, self._unplaced = state["generators"], set(range(len(self._places)))
+        self._shuffle_seed = state["shuffle_seed"]
         begun = [place for place, is_new in zip(self._places, self._is_new, strict=True) if place and not is_new]
         if count := sum(place["batches"] for place in begun if place["is_replayed"]):
             advice = "give it state_dict and load_state_dict to save the time"
@@ -58,7 +69,9 @@ class IterableEpoch(Epoch):
 
     def prefetch(self) -> None:
         for worker in self._turns if self.workers is not None else ():
-            self._submit(worker, loader_worker.begin_walk, self._place_to_load(worker), self._is_new[worker])
+            self._submit(
+                worker, loader_worker.begin_walk, self._place_to_load(worker), self._shuffle_seed, self._is_new[worker]
+            )
             for _ in range(self._prefetch_factor - 1):
                 self._submit(worker, loader_worker.step)
 
@@ -78,6 +91,7 @@ class IterableEpoch(Epoch):
             "places": list(self._places),
             "is_new": list(self._is_new),
             "generators": self._generators_at_start,
+            "shuffle_seed": self._shuffle_seed,
         }
 
     def close(self) -> None:
@@ -92,7 +106,13 @@ class IterableEpoch(Epoch):
         return place
 
     def _begin_here(self) -> None:
-        self._walk = Walk(self._recipe, self._place_to_load(0), is_new_epoch=self._is_new[0], owns_generators=False)
+        self._walk = Walk(
+            self._recipe,
+            self._place_to_load(0),
+            self._shuffle_seed,
+            is_new_epoch=self._is_new[0],
+            owns_generators=False,
+        )
         self._places[0], self._is_new[0] = self._walk.place, False
 
     def _submit(self, worker: int, call: Callable[..., Any], *arguments: Any) -> None:

@@ -1,18 +1,23 @@
-"""An epoch over a map-style dataset. Any worker may get any batch, since each has a seed of its own."""
+"""An epoch over a map-style dataset. Any worker may get any batch, since each has a seed of its own.
 
+But where `worker_init_fn` seeds a generator, the workers take turns, as in torch's loader.
+"""
+
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
-
-import torch
 
 from supervisor._child.loading import loader_worker
 from supervisor._child.loading.fetching import Recipe, fetch
-from supervisor._child.loading.generators import global_generators, restored, seed_batch, set_states, states_of
+from supervisor._child.loading.generators import global_generators, restored, set_states, states_of
+from supervisor._child.loading.held_generators import generators_held_by
 from supervisor._core.failure.blame import Evidence
 from supervisor._data.bad_samples import Tolerance, Tries
 from supervisor._data.epoch import Epoch, State
 from supervisor._data.loader_workers import Failed
+from supervisor._data.other_ranks import own_rank
 from supervisor._data.sampling import Sampling, generators_of, plain
 from supervisor._runtime.group.evidence import evidence_of
 from supervisor._runtime.group.findings import exception_for, log_failure, raise_as_it_was
@@ -20,7 +25,9 @@ from supervisor._wire.wrapper import add_note, capture
 
 
 class MapEpoch(Epoch):
-    def __init__(self, loader: Any, recipe: Recipe, number: int, tolerance: Tolerance, *, is_first: bool) -> None:
+    def __init__(
+        self, loader: Any, recipe: Recipe, number: int, tolerance: Tolerance, earlier: Epoch | None, *, is_first: bool
+    ) -> None:
         """`is_first` says that it starts its workers, for which torch asks the sampler for an iterator twice."""
         super().__init__(loader, recipe, number)
         self._sampling = Sampling(loader)
@@ -33,16 +40,26 @@ class MapEpoch(Epoch):
         self._arrived: dict[int, Any] = {}
         self._first: Any = None  # as a check on a replay
         self._errors: dict[int, BaseException] = {}
+        self._workers_last: bool = loader.persistent_workers
+        # By worker, after the last of its batches that was taken: the states of its own generators, if it has any.
+        self._own_states: dict[int, bytes | None] = {}
+        if isinstance(earlier, MapEpoch) and self._workers_last:
+            self._own_states = dict(earlier._own_states)
+        self._may_have_own = loader.worker_init_fn is not None
+        self._before_batch: tuple[int, list[Any]] = -1, []  # with no workers: what a retry starts from
 
     def begin(self, draw_seed: Callable[[], int], last: State | None) -> None:
         if last is not None and last["sampler"] is not None:
             self._sampling.load(last["sampler"])
+        if last is not None and self._workers_last:
+            self._load_own_states(last)
         self._generators_at_start = states_of(self._generators)
         self._begin_sampling(draw_seed)
 
     def resume(self, state: State, draw_seed: Callable[[], int]) -> None:
         self._generators_at_start, self._first = state["generators"], state["first"]
         self._asks_twice, self._draws_seed = state["asks_twice"], state["draws_seed"]
+        self._load_own_states(state)
         stored = dict(state["untaken"])
         if state["sampler"] is not None:
             self._sampling.go_on(state["sampler"], state["drawn"])
@@ -73,7 +90,10 @@ class MapEpoch(Epoch):
     def state(self) -> State:
         sampler = self._sampling.state()
         return {
-            "rank": _rank(),
+            "rank": own_rank(),
+            "of_workers": [
+                (each := self._own_states.get(at)) and pickle.loads(each) for at in range(self._worker_count)
+            ],
             "generators": self._generators_at_start,
             "asks_twice": self._asks_twice,
             "draws_seed": self._draws_seed,
@@ -87,9 +107,18 @@ class MapEpoch(Epoch):
             "sampler": sampler,
         }
 
+    @cached_property
+    def held_generators(self) -> list[Any]:
+        return [] if self._worker_count else generators_held_by(self._recipe.dataset, self._recipe.collate)
+
     def close(self) -> None:
         super().close()
         self._arrived.clear()
+
+    def _load_own_states(self, state: State) -> None:
+        """With another number of workers, they start from their seeds."""
+        stored = state["of_workers"] if len(state["of_workers"]) == self._worker_count else []
+        self._own_states = {worker: pickle.dumps(each) for worker, each in enumerate(stored) if each}
 
     def _begin_sampling(self, draw_seed: Callable[[], int]) -> None:
         self._sampling.begin()
@@ -100,8 +129,11 @@ class MapEpoch(Epoch):
 
     def _replay(self, state: State, draw_seed: Callable[[], int], stored: dict[int, Any]) -> None:
         """Only indices are drawn again. A framework may give one rank's state to all, whose indices are their own."""
-        is_own = state["rank"] == _rank()
-        with restored(self._generators):
+        is_own = state["rank"] == own_rank()
+        stored_ones = [
+            each for each, its in zip(self._generators, state["generators"], strict=False) if its is not None
+        ]
+        with restored(stored_ones):
             set_states(self._generators, state["generators"])
             self._begin_sampling(draw_seed)
             for number in range(state["drawn"]):
@@ -133,7 +165,14 @@ class MapEpoch(Epoch):
     def _submit(self, number: int, indices: Any, *, singly: bool = False) -> None:
         if self.workers is not None:
             seed = (self.base_seed, self.number, number)
-            self.workers.submit(self._replies, number, loader_worker.load, seed, indices, singly)
+            states = self._own_states.get(turn := number % self._worker_count)
+            worker = turn if self._takes_turns else None
+            self.workers.submit(self._replies, number, loader_worker.load, seed, indices, singly, states, worker=worker)
+
+    @property
+    def _takes_turns(self) -> bool:
+        """Until every worker has been seen to have no generator of its own."""
+        return self._may_have_own and (len(self._own_states) < self._worker_count or any(self._own_states.values()))
 
     def _wait_for_next(self) -> int:
         if self.workers is None:
@@ -179,14 +218,21 @@ class MapEpoch(Epoch):
         while number not in self._arrived:
             self._receive()
         outcome = self._arrived.pop(number)
-        return (False, outcome) if isinstance(outcome, Failed) else (True, self.workers.decode(outcome))
+        if isinstance(outcome, Failed):
+            return False, outcome
+        batch, self._own_states[number % self._worker_count] = self.workers.decode(outcome)
+        return True, batch
 
     def _load_here(self, number: int, indices: Any, *, singly: bool) -> tuple[bool, Any]:
         marks = [0]
+        if self._tolerance.retries or self._tolerance.max_skipped:
+            generators = [*global_generators(), *self.held_generators]
+            if self._before_batch[0] == number:
+                set_states(generators, self._before_batch[1])
+            else:
+                self._before_batch = number, states_of(generators)
         try:
-            with restored(global_generators()):
-                seed_batch(self.base_seed, self.number, number)
-                return True, fetch(self._recipe, indices, marks.append, singly=singly)
+            return True, fetch(self._recipe, indices, marks.append, singly=singly)
         except Exception as error:
             self._errors[number] = error
             return False, Failed(evidence_of(capture(error), "main process"), marks[-1] - 1 if marks[-1] else None)
@@ -206,8 +252,3 @@ def _plain_or_none(indices: Any) -> Any:
     with suppress(TypeError):
         return plain(indices)
     return None
-
-
-def _rank() -> int:
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return int(torch.distributed.get_rank()) if is_distributed else 0

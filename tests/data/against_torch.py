@@ -1,6 +1,6 @@
 """`python -m tests.data.against_torch N` compares N random loaders with torch's, and resumes each at a random batch.
 
-It runs in a process of its own, because torch's loader forks.
+It runs in a process of its own, because torch's loader forks it unsafely.
 """
 
 import io
@@ -14,9 +14,9 @@ import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from torch.utils import data
+from torch.utils.data.datapipes.iter import IterableWrapper
+from torch.utils.data.datapipes.map import SequenceWrapper
 
-from supervisor._data import loader as loader_module
-from supervisor._data.processes import Processes
 from supervisor.data import DataLoader
 from tests.data import datasets_ as sets
 from tests.data.datasets_ import seed_all, spelled
@@ -31,6 +31,8 @@ QUIET = {
     "subset": lambda size: data.Subset(sets.Numbers(2 * size), range(size, 2 * size)),
     "shards": sets.Shards,
     "stateful shards": sets.StatefulShards,
+    "piped shards": lambda size: IterableWrapper(range(size)).shuffle().sharding_filter(),
+    "piped": lambda size: SequenceWrapper(list(range(size))).map(str),
 }
 NOISY = {
     "noisy": sets.Noisy,
@@ -58,6 +60,7 @@ def draw_case(pick):
     if workers:
         options |= {"prefetch_factor": pick([None, 1, 3]), "persistent_workers": pick([False, True])}
         options |= {"timeout": pick([0, 600]), "in_order": pick([True] * 5 + [False])}
+        options["worker_init_fn"] = pick([None, None, sets.seed_all_again, sets.seed_numpy, int])
     options["collate_fn"] = pick([None, None, None, repr])
     dataset = pick([*QUIET, *NOISY])
     order = "in order" if "shards" in dataset else pick(list(ORDERS))
@@ -106,7 +109,13 @@ def check(pick):
     with make(DataLoader, case) as ours:
         save(0, 0)
         whole, left = run(ours, look=save), draws(ours)
-    if dataset in QUIET:
+    init, in_order = options.get("worker_init_fn"), options.get("in_order", True)
+    if (
+        dataset in QUIET
+        or "shards" in dataset
+        or not options["num_workers"]
+        or (init is sets.seed_all_again and in_order)
+    ):
         seed_all(1)
         expected = run(theirs := make(data.DataLoader, case))
         assert list(map(arrange, whole)) == list(map(arrange, expected)), case
@@ -117,6 +126,7 @@ def check(pick):
         "shards" not in dataset
         and order != "lazy"
         and options["num_workers"]
+        and init in (None, int)
         and (order != "eager" or (epoch == EPOCHS - 1 and taken))
     )
     seed_all(2)
@@ -131,17 +141,8 @@ def check(pick):
     assert list(map(arrange, again)) == list(map(arrange, whole[epoch:])), (case, epoch, taken)
 
 
-class SharedProcesses(Processes):
-    """Or each loader would import torch again."""
-
-    def close(self):
-        pass
-
-
 def main(examples):
     warnings.simplefilter("ignore")
-    processes = SharedProcesses()
-    loader_module.Processes = lambda: processes
 
     @settings(
         max_examples=examples,
@@ -155,10 +156,7 @@ def main(examples):
     def run_one(chance):
         check(chance.choice)
 
-    try:
-        run_one()
-    finally:
-        Processes.close(processes)
+    run_one()
 
 
 if __name__ == "__main__":

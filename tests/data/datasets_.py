@@ -122,6 +122,16 @@ def seed_all(seed):
     np.random.seed(seed)
 
 
+def seed_all_again(_):
+    """Two of them with the seed that they have."""
+    seed = get_worker_info().seed
+    torch.manual_seed(seed), random.seed(seed), np.random.seed(seed % 2**32)
+
+
+def seed_numpy(worker):
+    np.random.seed(worker)
+
+
 def spelled(batch):
     if isinstance(batch, dict):
         return {key: spelled(each) for key, each in batch.items()}
@@ -129,3 +139,12 @@ def spelled(batch):
         return type(batch)(map(spelled, batch))
     # `clone` keeps the memory format, and closes the gaps in a view of something larger.
     return (batch.tolist(), batch.dtype, batch.clone().stride()) if torch.is_tensor(batch) else batch
+
+
+class Calling(Numbers):
+    def __init__(self, size, function):
+        super().__init__(size)
+        self.function = function
+
+    def __getitem__(self, index):
+        return self.function(index)

@@ -5,24 +5,21 @@ They share a process, as importing them takes longer than all else.
 
 import os
 import re
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
 import lightning
 import torch
 from accelerate import Accelerator
-from transformers import TrainingArguments
+from transformers import Trainer, TrainingArguments
 
-from supervisor._data import loader as loader_module
-from supervisor._data.processes import Processes
 from supervisor.data import DataLoader
-from tests.data.against_torch import SharedProcesses
 from tests.data.datasets_ import Augmented
 from tests.processes import ROOT
 
 BATCHES = 4  # in an epoch
 STEPS = 3 * BATCHES
+QUIETLY = {"report_to": "none", "disable_tqdm": True, "use_cpu": True}
 
 
 class Stop(Exception):
@@ -50,27 +47,35 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+class Unsized(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(Augmented(0).__getitem__, range(2 * BATCHES))
+
+
 def make_loader(batches=BATCHES):
     return DataLoader(Augmented(2 * batches), batch_size=2, shuffle=True, num_workers=1)
 
 
-def with_lightning(model, folder, *, adds_sampler=False, unused_batches=0):
+def with_lightning(model, folder, *, adds_sampler=False, unused_batches=0, steps_to_save=1, is_sized=True):
     trainer = lightning.Trainer(
         max_epochs=STEPS // BATCHES,
         limit_train_batches=BATCHES if unused_batches else None,
-        callbacks=[lightning.pytorch.callbacks.ModelCheckpoint(folder, every_n_train_steps=1)],
+        callbacks=[lightning.pytorch.callbacks.ModelCheckpoint(folder, every_n_train_steps=steps_to_save)],
         **dict.fromkeys(["logger", "enable_progress_bar", "enable_model_summary"], False),
     )
     loader = make_loader(BATCHES + unused_batches)
+    if not is_sized:
+        loader = DataLoader(Unsized(), batch_size=2, num_workers=1)
     if adds_sampler:  # as it does for several ranks
         sampler = torch.utils.data.DistributedSampler(loader.dataset, num_replicas=1, rank=0)
         loader = lightning.pytorch.utilities.data._update_dataloader(loader, sampler)
     trainer.fit(model, loader, ckpt_path=max(folder.glob("*.ckpt"), key=os.path.getmtime, default=None))
 
 
-def with_accelerate(model, folder):
+def with_accelerate(model, folder, *, prepares):
     accelerator, loader = Accelerator(), make_loader()
     prepared = accelerator.prepare(model)
+    loader = accelerator.prepare(loader) if prepares else loader
     accelerator.register_for_checkpointing(loader)
     if folder.exists():
         accelerator.load_state(folder)
@@ -84,11 +89,24 @@ def with_the_trainer(model, folder):
     names = {}
     page = (ROOT / "docs/guides/loader.md").read_text()
     exec(re.search(r"```python\n([^`]*class LoaderTrainer[^`]*)```", page)[1], names)
-    arguments = TrainingArguments(
-        folder, max_steps=STEPS, save_steps=1, ignore_data_skip=True, report_to="none", disable_tqdm=True, use_cpu=True
-    )
+    arguments = TrainingArguments(folder, max_steps=STEPS, save_steps=1, ignore_data_skip=True, **QUIETLY)
     trainer = names["LoaderTrainer"](model=model, args=arguments, loader=make_loader())
     trainer.train(resume_from_checkpoint=any(folder.glob("checkpoint-*")))
+
+
+def check_that_the_trainer_skips_with_our_loader():
+    """With no recipe. `Model` asserts whose workers have loaded a batch."""
+
+    class Plain(Trainer):
+        def get_train_dataloader(self):
+            return make_loader()
+
+    seen = []
+    for stop_at in (2, None):
+        arguments = TrainingArguments("plain", max_steps=BATCHES, save_steps=1, **QUIETLY)
+        with suppress(Stop):
+            Plain(model=Model(seen, stop_at), args=arguments).train(resume_from_checkpoint=bool(seen))
+    assert len(seen) == BATCHES
 
 
 def check(name, train, stops, **options):
@@ -106,21 +124,17 @@ def check(name, train, stops, **options):
 
 
 def main():
-    processes = SharedProcesses()
-    loader_module.Processes = lambda: processes
-    try:
-        stops = (BATCHES - 1, BATCHES + 2, 2 * BATCHES)  # Lightning miscounts its epochs after a stop such as the last
-        check("lightning", with_lightning, stops)
-        check("lightning, with a sampler", with_lightning, stops, adds_sampler=True)
-        check("lightning, with a limit", with_lightning, stops, unused_batches=2)
-        check("accelerate", with_accelerate, stops)
-        check("trainer", with_the_trainer, stops)
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always")
-            Accelerator().prepare(make_loader())
-        assert any("leave it out of prepare()" in str(each.message) for each in warned)
-    finally:
-        Processes.close(processes)
+    stops = (BATCHES - 1, BATCHES + 2, 2 * BATCHES)  # Lightning miscounts its epochs after a stop such as the last
+    check("lightning", with_lightning, stops)
+    check("lightning, with a sampler", with_lightning, stops, adds_sampler=True)
+    check("lightning, with a limit", with_lightning, stops, unused_batches=2)
+    check("lightning, between epochs", with_lightning, (BATCHES, 2 * BATCHES), steps_to_save=None)
+    check("lightning, with no length", with_lightning, (1, BATCHES + 2), is_sized=False)
+    check("accelerate", with_accelerate, stops, prepares=False)
+    check("accelerate, prepared", with_accelerate, stops, prepares=True)
+    check("trainer", with_the_trainer, stops)
+    check_that_the_trainer_skips_with_our_loader()
+    assert type(Accelerator().prepare(torch.utils.data.DataLoader([1])).base_dataloader) is torch.utils.data.DataLoader
 
 
 if __name__ == "__main__":

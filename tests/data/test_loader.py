@@ -38,18 +38,27 @@ def test_it_gives_torchs_batches_and_resumes_anywhere(examples):
 
 def test_random_values_depend_on_the_epoch_but_not_on_workers_or_retries(tmp_path, capfd):
     faults = {1: "raise", 4: "crash", 5: "raise"}
-    loaders = seeded(Noisy(9)), seeded(Fragile(9, faults, once=tmp_path), num_workers=2, retries=1)
+    loaders = seeded(Noisy(9), num_workers=1), seeded(Fragile(9, faults, once=tmp_path), num_workers=2, retries=1)
     before = torch.get_rng_state()
     here, there = ([list(map(spelled, loader)) for _ in range(2)] for loader in loaders)
-    loaders[1].close()
+    for loader in loaders:
+        loader.close()
     assert (here, torch.equal(before, torch.get_rng_state())) == (there, True)
     assert len({value for epoch in here for batch in epoch for value in batch[3][0]}) == 18
     assert capfd.readouterr().err.count("trying again") == len(faults)
 
 
-def test_each_epoch_sees_the_dataset_as_it_is_and_iterators_come_and_go():
+# Without a fork, the guard, the keeper and the preloader stay.
+@pytest.mark.parametrize(("method", "staying"), [("fork", 0), ("spawn", 3)])
+def test_each_epoch_sees_the_dataset_as_it_is_and_iterators_come_and_go(method, staying):
     dataset = Numbers(4)
-    loader = DataLoader(dataset, 2, num_workers=2, collate_fn=lambda rows: (rows[0]["n"], torch.ones(1).dtype))
+    loader = DataLoader(
+        dataset,
+        2,
+        num_workers=2,
+        collate_fn=lambda rows: (rows[0]["n"], torch.ones(1).dtype),
+        multiprocessing_context=method,
+    )
     first = iter(loader)
     next(iter(loader)), iter(loader)
     dataset.offset = 10
@@ -59,7 +68,7 @@ def test_each_epoch_sees_the_dataset_as_it_is_and_iterators_come_and_go():
     finally:
         torch.set_default_dtype(torch.float32)
     assert list(zip(first, second, strict=True)) == [((n, torch.float32), (n + 10, torch.float64)) for n in (0, 2)]
-    wait_until(lambda: len(descendants()) == 3)  # the guard, the keeper and the preloader
+    wait_until(lambda: len(descendants()) == staying)
     del loader, first, second
     gc.collect()
     assert not descendants()
@@ -100,7 +109,7 @@ def test_a_failure_of_collate_or_of_a_workers_start_is_raised_as_itself():
 def test_what_cannot_be_pickled_is_named():
     dataset = Noisy(3)
     dataset.handles = {"db": threading.Lock()}
-    loader = seeded(torch.utils.data.Subset(dataset, [0]), num_workers=1)
+    loader = seeded(torch.utils.data.Subset(dataset, [0]), num_workers=1, multiprocessing_context="spawn")
     with loader, pytest.raises(TypeError, match=r"dataset.dataset.handles\['db'\] cannot be pickled"):
         iter(loader)
 
@@ -134,7 +143,7 @@ def test_a_sampler_that_cannot_be_replayed_is_refused():
 
 
 def test_a_state_of_format_1():
-    loader = DataLoader(Noisy(9), 3, shuffle=True)
+    loader = DataLoader(torch.utils.data.TensorDataset(torch.arange(9)), 3, shuffle=True)
     loader.load_state_dict(json.loads(Path(__file__).with_name("loader_state_1.json").read_text()))
     assert [indices(loader), indices(loader)] == [[[8, 3, 1], [6, 4, 0]], [[8, 4, 6], [2, 3, 7], [0, 1, 5]]]
 

@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+import torch
+
 from supervisor._child.loading.generators import global_generators, set_states, states_of
+from supervisor._child.loading.held_generators import generators_held_by
 
 Collate = Callable[[Any], Any]
 
@@ -49,6 +52,18 @@ def load_state(holder: Any, state: Any) -> None:
         holder.load_state_dict(copy.deepcopy(state))
 
 
+def seed_datapipe(datapipe: Any, seed: int) -> None:
+    """All its copies, on all ranks, have to shuffle alike."""
+    torch.utils.data.graph_settings.apply_random_seed(datapipe, torch.Generator().manual_seed(seed))
+
+
+class Loaded(NamedTuple):
+    """A batch of a map-style dataset."""
+
+    batch: Any
+    own_states: bytes | None  # afterwards, of the generators that `worker_init_fn` has seeded, pickled
+
+
 class Step(NamedTuple):
     """What one copy of an iterable dataset has given, and how to go on after that."""
 
@@ -60,14 +75,24 @@ class Step(NamedTuple):
 class Walk:
     """One epoch over one copy of an iterable dataset, from a `Step`'s place if there is one.
 
-    `owns_generators` says that nothing but the dataset draws from the global ones.
+    `owns_generators` says that nothing but the dataset draws from the global ones. `shuffle_seed` is a DataPipe's.
     """
 
     def __init__(
-        self, recipe: Recipe, place: dict[str, Any] | None, *, is_new_epoch: bool, owns_generators: bool
+        self,
+        recipe: Recipe,
+        place: dict[str, Any] | None,
+        shuffle_seed: int | None,
+        *,
+        is_new_epoch: bool,
+        owns_generators: bool,
     ) -> None:
         self._recipe = recipe
         self._generators = global_generators() if owns_generators else []
+        if not has_state(recipe.dataset):  # they are never seeded: its copies may all shuffle alike, and then share out
+            self._generators += generators_held_by(recipe.dataset, recipe.collate)
+        if shuffle_seed is not None:
+            seed_datapipe(recipe.dataset, shuffle_seed)
         self._count, self._has_ended, self._is_over = 0, False, False
         if place is not None:
             load_state(recipe.dataset, place["dataset"])

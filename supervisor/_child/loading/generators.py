@@ -1,4 +1,4 @@
-"""Random number generators: seeding the global ones for a batch, and the states of any as plain data."""
+"""Random number generators: seeding them for a batch, and the states of any as plain data."""
 
 import random
 import sys
@@ -9,18 +9,46 @@ from typing import Any
 
 import torch
 
+_TORCHS_FIRST_WORD = 24  # behind its seed and three counters
+
 
 def global_generators() -> list[Any]:
     """numpy's only if it is in use, which torch sees to wherever it is installed."""
     return [torch.default_generator, random, *filter(None, [sys.modules.get("numpy") and _numpy_random()])]
 
 
-def seed_batch(base_seed: int, epoch: int, number: int) -> None:
-    digest = blake2b(b"%d %d %d" % (base_seed, epoch, number), digest_size=20).digest()
-    torch.default_generator.manual_seed(int.from_bytes(digest[:8]))
-    random.seed(int.from_bytes(digest[8:16]))
-    if "numpy" in sys.modules:
-        _numpy_random().seed(int.from_bytes(digest[16:]))
+def seed_batch(generators: Sequence[Any], held: Sequence[Any], seed: tuple[int, int, int], rank: int) -> None:
+    """`generators` are global ones. Those that a dataset has `held` may have been all that told ranks apart."""
+    digest = blake2b(b"%d %d %d" % seed, digest_size=20).digest()
+    for each in generators:
+        _seed(each, digest[:8] if each is torch.default_generator else digest[8:16] if each is random else digest[16:])
+    for place, each in enumerate(held):
+        _seed(each, blake2b(b"%d %d" % (rank, place), key=digest, digest_size=8).digest())
+
+
+def _seed(generator: Any, digest: bytes) -> None:
+    seed = int.from_bytes(digest)
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    elif not hasattr(generator, "seed"):  # numpy's `Generator`
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(seed if hasattr(generator, "getstate") else seed % 2**32)
+
+
+def mark_freshly_seeded() -> None:
+    """Change the global generators' states, but not what they will draw, so that even the same seed again shows.
+
+    All three are Mersenne twisters, which after a seed use only the top bit of their first word.
+    """
+    state = torch.get_rng_state()
+    state[_TORCHS_FIRST_WORD] ^= 1
+    torch.set_rng_state(state)
+    version, (first, *rest), gauss = random.getstate()
+    random.setstate((version, (first ^ 1, *rest), gauss))
+    if "numpy" in sys.modules and (state := _state_of(_numpy_random()))["bit_generator"] == "MT19937":
+        state["state"]["key"][0] ^= 1
+        _numpy_random().set_state(state)
 
 
 def seed_worker(base_seed: int, index: int) -> None:
@@ -31,9 +59,13 @@ def seed_worker(base_seed: int, index: int) -> None:
         _numpy_random().seed(torch.utils.data._utils.worker._generate_state(base_seed, index))
 
 
+def random_generator_kinds() -> tuple[type, ...]:
+    numpys = (_numpy_random().Generator, _numpy_random().RandomState) if "numpy" in sys.modules else ()
+    return torch.Generator, random.Random, *numpys
+
+
 def is_random_generator(value: object) -> bool:
-    kinds = (_numpy_random().Generator, _numpy_random().RandomState) if "numpy" in sys.modules else ()
-    return isinstance(value, (torch.Generator, random.Random, *kinds)) and not isinstance(value, random.SystemRandom)
+    return isinstance(value, random_generator_kinds()) and not isinstance(value, random.SystemRandom)
 
 
 def states_of(generators: Sequence[Any]) -> list[Any]:

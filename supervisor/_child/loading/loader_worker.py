@@ -1,4 +1,7 @@
-"""What a loader's processes are called with. Its workers are a pool's, forked from one that has the dataset."""
+"""What a loader's processes are called with. Its workers are a pool's, forked from one that has the dataset.
+
+That is a fork of the program, or else a preloader, to which the dataset is sent.
+"""
 
 import gc
 import importlib
@@ -15,8 +18,9 @@ from torch.utils.data._utils import worker
 
 from supervisor._child import context
 from supervisor._child.loading import collating
-from supervisor._child.loading.fetching import Recipe, Step, Walk, fetch
-from supervisor._child.loading.generators import seed_batch, seed_worker
+from supervisor._child.loading.draws import Draws
+from supervisor._child.loading.fetching import Loaded, Recipe, Step, Walk, fetch
+from supervisor._child.loading.generators import seed_worker
 from supervisor._wire import page
 
 
@@ -29,8 +33,11 @@ class Surroundings(NamedTuple):
     dtype: Any
 
 
+Initialise = Callable[[int], object] | None
+
+_received: tuple[Recipe, Initialise]
 _recipe: Recipe
-_initialise: Callable[[int], object] | None
+_draws: Draws
 _mark: Callable[[int], object]
 _walks: dict[int, Walk] = {}  # by epoch
 
@@ -45,21 +52,21 @@ def import_all(modules: Sequence[str]) -> None:
 
 def receive(surroundings: Surroundings) -> None:
     """In the preloader of one set of workers. The pickle is read from a file, so that no copy of it stays."""
-    global _recipe, _initialise
+    global _received
     sys.path[:] = surroundings.path
     os.chdir(surroundings.folder)
     os.environ.update(surroundings.environment)
     torch.set_default_dtype(surroundings.dtype)
     gc.disable()  # it would walk a large dataset again and again as that grows
     with open(_process().fds.pop("dataset"), "rb") as file:
-        _recipe, _initialise = pickle.load(file)
+        _received = pickle.load(file)
     gc.enable()
+
+
+def begin(base_seed: int, rank: int, inherited: tuple[Recipe, Initialise] | None) -> None:
+    global _recipe, _mark, _draws
+    process, (_recipe, initialise) = _process(), inherited or _received
     collating.keep_out_of_dev_shm()
-
-
-def begin(base_seed: int) -> None:
-    global _recipe, _mark
-    process = _process()
     index, count = process.identity.index, process.identity.count
     seed_worker(base_seed, index)
     worker._worker_info = worker.WorkerInfo(
@@ -68,16 +75,19 @@ def begin(base_seed: int) -> None:
     _mark = partial(process.page.words.__setitem__, page.SAMPLE)
     if _recipe.collate is torch.utils.data.default_collate and "arena" in process.fds:
         _recipe = _recipe._replace(collate=collating.collate_lazily)
-    if _initialise is not None:
-        _initialise(index)
+    initialise_this = partial(initialise, index) if initialise else None
+    if not isinstance(_recipe.dataset, torch.utils.data.IterableDataset):
+        _draws = Draws((_recipe.dataset, _recipe.collate), initialise_this, rank)
+    elif initialise_this:
+        initialise_this()
 
 
-def load(seed: tuple[int, int, int], indices: Sequence[Any], singly: bool) -> Any:
+def load(seed: tuple[int, int, int], indices: Sequence[Any], singly: bool, own_states: bytes | None) -> Loaded:
     _mark(0)
     if _recipe.collate is collating.collate_lazily and not singly and (rows := _rows_at_once(indices)):
-        return rows
-    seed_batch(*seed)
-    return fetch(_recipe, indices, _mark, singly=singly)
+        return Loaded(rows, None)
+    _draws.begin_batch(seed, own_states)
+    return Loaded(fetch(_recipe, indices, _mark, singly=singly), _draws.own_states())
 
 
 def _rows_at_once(indices: Sequence[Any]) -> list[Any] | None:
@@ -91,8 +101,8 @@ def _rows_at_once(indices: Sequence[Any]) -> list[Any] | None:
     return None
 
 
-def begin_walk(epoch: int, place: dict[str, Any] | None, is_new_epoch: bool) -> Step:
-    _walks[epoch] = Walk(_recipe, place, is_new_epoch=is_new_epoch, owns_generators=True)
+def begin_walk(epoch: int, place: dict[str, Any] | None, shuffle_seed: int | None, is_new_epoch: bool) -> Step:
+    _walks[epoch] = Walk(_recipe, place, shuffle_seed, is_new_epoch=is_new_epoch, owns_generators=True)
     return step(epoch)
 
 
