@@ -170,6 +170,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
 
     @property
     def timeout(self) -> float:
+        """The most seconds for loading one batch, or 0 for no limit."""
         own: dict[str, Any] = {"retries": self.retries, "on_error": self.on_error, "max_skipped": self.max_skipped}
         return timeout_to_copy(vars(self)["timeout"], partial(DataLoader, **own))
 
