@@ -168,15 +168,14 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         of_this_process = dict.fromkeys(["_persistent", "_epoch", "_closing", "_ranks"])
         return {**vars(self), **of_this_process, "_processes": [], "_loaded": loaded}
 
-    @property
-    def timeout(self) -> float:
-        """The most seconds for loading one batch, or 0 for no limit."""
+    def _get_timeout(self) -> float:
         own: dict[str, Any] = {"retries": self.retries, "on_error": self.on_error, "max_skipped": self.max_skipped}
         return timeout_to_copy(vars(self)["timeout"], partial(DataLoader, **own))
 
-    @timeout.setter
-    def timeout(self, seconds: float) -> None:
+    def _set_timeout(self, seconds: float) -> None:
         self.__dict__["timeout"] = float(seconds)
+
+    timeout = property(_get_timeout, _set_timeout)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
