@@ -311,25 +311,35 @@ def replay(file: str, state_dir: str | None, debug: bool, number: int | None) ->
 @click.option("--json", "as_json", is_flag=True, help="List them as one line of JSON.")
 @click.option("--redo", is_flag=True, help="Send these, or all, through the stage that skipped them.")
 @click.option("--forget", is_flag=True, help="Remove these from the list for good.")
+@click.option("--cause", metavar="TEXT", help="In place of ids: those whose cause has this text.")
 @state_dir_option
-def skipped(file: str, state_dir: str | None, ids: tuple[int, ...], as_json: bool, redo: bool, forget: bool) -> None:
+def skipped(
+    file: str, state_dir: str | None, ids: tuple[int, ...], as_json: bool, redo: bool, forget: bool, cause: str | None
+) -> None:
     """List the items of FILE that are still skipped, or act on them, whether or not its daemon is running.
 
     Exit status: 0 done, 1 it could not be done, 2 bad usage or no such id.
     """
     if as_json + redo + forget > 1:
         raise click.UsageError("give only one of --json, --redo and --forget")
-    if not redo and forget != bool(ids):
+    if ids and cause is not None:
+        raise click.UsageError("give ids or --cause, not both")
+    if not redo and forget != bool(ids or (forget and cause)):
         raise click.UsageError("--forget needs ids" if forget else "ids go with --redo or --forget")
     from supervisor._cli.commands import skipped
 
-    if redo:
-        alone = partial(run_file, file, state_dir=state_dir, only_skipped=True, only_ids=ids)
-        _with_state(partial(skipped.redo, ids=ids, without_daemon=alone), file, state_dir)
-    else:
-        _with_state(
-            partial(skipped.forget, ids=ids) if forget else partial(skipped.show, as_json=as_json), file, state_dir
-        )
+    def act(folder: Path) -> None:
+        chosen = skipped.ids_with(folder, cause) if cause is not None and (redo or forget) else ids
+        if redo:
+            skipped.redo(
+                folder, chosen, partial(run_file, file, state_dir=state_dir, only_skipped=True, only_ids=chosen)
+            )
+        elif forget:
+            skipped.forget(folder, chosen)
+        else:
+            skipped.show(folder, as_json=as_json, cause=cause)
+
+    _with_state(act, file, state_dir)
 
 
 @commands.command(short_help="Print the JSON Schema of the TOML file.")

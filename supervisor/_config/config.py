@@ -46,6 +46,7 @@ class Config:
     source: Source | None = None  # without one there is no pipeline
     stages: tuple[Stage, ...] = ()
     sink: Stage | FileSink | None = None
+    dropped: Stage | FileSink | None = None
     processes: tuple[Process, ...] = ()
     resume: bool = False
     restart: RestartPolicy = NEVER
@@ -113,6 +114,7 @@ def load_config(path: str) -> Config:
         source=_source(tables["source"], folder, resume=resume) if "source" in tables else None,
         stages=tuple(_stage(each, f"stage {n}", folder) for n, each in enumerate(tables.get("stage", []), 1)),
         sink=_sink(tables.get("sink", {"jsonl": STANDARD_STREAM}), folder) if "source" in tables else None,
+        dropped=_sink(tables["dropped"], folder, "dropped") if "dropped" in tables else None,
         processes=processes,
         restart=_record(RestartPolicy, tables["restart"], "restart") if "restart" in tables else NEVER,
         metrics=metrics.get("listen"),
@@ -130,11 +132,18 @@ def _check_can_go_on(config: Config) -> None:
         raise BadConfig("resume: it is for a pipeline, and there is no [source]")
     if config.resume and not config.options.ordered:
         raise BadConfig("resume: it needs ordered = true, or no position would have everything before it done")
-    sink = config.sink
-    if config.resume and isinstance(sink, FileSink) and SINKS[sink.format].commits_only_whole and not sink.shard_rows:
-        raise BadConfig(
-            f"resume: a {sink.format} file is committed only when it is whole, so the sink needs shard_rows"
-        )
+    for name, sink in (("the sink", config.sink), ("[dropped]", config.dropped)):
+        if (
+            config.resume
+            and isinstance(sink, FileSink)
+            and SINKS[sink.format].commits_only_whole
+            and not sink.shard_rows
+        ):
+            raise BadConfig(
+                f"resume: a {sink.format} file is committed only when it is whole, so {name} needs shard_rows"
+            )
+    if isinstance(config.dropped, FileSink) and config.dropped.path == STANDARD_STREAM and config.writes_stdout:
+        raise BadConfig("dropped: standard output has the results; write to a file")
     if config.reads_stdin and (config.resume or config.restart.max):
         raise BadConfig(f"{'resume' if config.resume else 'restart'}: standard input cannot be read again; use a file")
     if config.source and isinstance(config.sink, FileSink) and not (config.resume or config.writes_stdout):
@@ -145,7 +154,7 @@ def _check_can_go_on(config: Config) -> None:
 
 
 def _check_shapes(tables: dict[str, Any]) -> None:
-    if "source" not in tables and (tables.keys() & {"stage", "sink"} or not tables.get("process")):
+    if "source" not in tables and (tables.keys() & {"stage", "sink", "dropped"} or not tables.get("process")):
         *others, last = SOURCES
         raise ValueError(f"there is no [source]; add one, with {', '.join(others)} or {last}")
     for heading, name in zip(keys.TABLES, keys.TABLE_NAMES, strict=True):
@@ -229,17 +238,17 @@ def _calling(given: dict[str, Any], where: str, folder: str) -> Stage:
     return Stage(**given)
 
 
-def _sink(table: dict[str, Any], folder: str) -> Stage | FileSink:
-    with _within("sink"):
+def _sink(table: dict[str, Any], folder: str, where: str = "sink") -> Stage | FileSink:
+    with _within(where):
         given = keys.read_table(table, keys.SINK_KEYS)
         key = keys.one_of(given, keys.SINK_FORMATS)
         if key == "call":
-            return _calling(given | {"name": "sink"}, "sink", folder)
+            return _calling(given | {"name": where}, where, folder)
         check_values(keys.SINK_KEYS, given)
         path = _path(given.pop(key), "/dev/stdout")
         options, skipping = _take(given, SINKS[key].keys), _take(given, SKIPPING_KEYS)
         if "schema" in options:
-            options["schema"] = NamedSchema(_checked(options["schema"], "schema", "name"), "sink", folder)
+            options["schema"] = NamedSchema(_checked(options["schema"], "schema", "name"), where, folder)
         _check_installed(key, "")
         sink = FileSink(key, path, options, skipping=skipping, codec=codec_named_by(path), **given)
         _check_file_sink(sink)
@@ -254,6 +263,9 @@ def _check_file_sink(sink: FileSink) -> None:
             raise ValueError("shard_wait needs shard_rows")
     elif sink.path.count(NUMBER) != 1 or NUMBER not in os.path.basename(sink.path):
         raise ValueError(f'shard_rows needs {NUMBER} once in the file\'s name, as in "part-{NUMBER}.{sink.format}"')
+    for unknown in re.findall(r"\{[^{}/]*\}", sink.path.replace(NUMBER, "") if sink.shard_rows else sink.path):
+        hint = "it needs shard_rows" if unknown == NUMBER else f"only {NUMBER} is filled in, with a shard's number"
+        raise ValueError(f"{sink.format}: {unknown} would be part of the file's name: {hint}")
 
 
 def _check_installed(key: str, path: str) -> None:

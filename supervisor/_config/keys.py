@@ -54,6 +54,7 @@ TABLES: Mapping[str, Kinds] = {
     "[[stage]]": STAGE_KEYS,
     "[source]": SOURCE_KEYS,
     "[sink]": SINK_KEYS,
+    "[dropped]": SINK_KEYS,
     "[[process]]": PROCESS_KEYS,
     "[restart]": kinds_of(RestartPolicy),
     "[metrics]": METRICS_KEYS,

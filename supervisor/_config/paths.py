@@ -60,20 +60,9 @@ def check_paths(
             raise BadConfig(f"alerts: {key}: there is no program {words[0]!r}{hint}")
 
     outputs: list[tuple[str, str, Place]] = []
-    if isinstance(config.sink, FileSink):
-        path = config.sink.path
-        place: Place = 1 if path == STANDARD_STREAM else config.folder / path
-        # What an earlier release has begun under such a name has to go on.
-        is_begun = config.resume and config.sink.format == "jsonl" and os.path.isfile(place)
-        suffix = os.path.splitext(path.removesuffix(config.sink.codec.suffix if config.sink.codec else ""))[1]
-        if suffix in _OTHER_FORMATS and suffix != f".{config.sink.format}" and not is_begun:
-            advice = f"use the key {suffix[1:]}" if suffix[1:] in SINKS else f"drop {suffix}"
-            raise BadConfig(f"sink: {config.sink.format} would not write what the name {path} says; {advice}")
-        places = [place]
-        if config.sink.shard_rows:
-            names = ShardNames(str(place))
-            places = [Path(names.final(number)) for number in {0, *names.find()} if number == 0 or pattern is None]
-        outputs += [(f"sink: {config.sink.format}", "the results", each) for each in places]
+    for table, content, sink in (("sink", "the results", config.sink), ("dropped", "the dropped rows", config.dropped)):
+        if isinstance(sink, FileSink):
+            outputs += [(f"{table}: {sink.format}", content, each) for each in _places_of(sink, table, config, pattern)]
     if report is not None:
         outputs.append(("--report", "the report", report))
     if trace is not None:
@@ -91,6 +80,22 @@ def check_paths(
         precious[content] = place
     if config.cluster is not None:
         config.cluster.check_usable(config.folder)
+
+
+def _places_of(sink: FileSink, table: str, config: Config, pattern: str | None) -> list[Place]:
+    path = sink.path
+    place: Place = 1 if path == STANDARD_STREAM else config.folder / path
+    # What an earlier release has begun under such a name has to go on.
+    is_begun = config.resume and sink.format == "jsonl" and os.path.isfile(place)
+    suffix = os.path.splitext(path.removesuffix(sink.codec.suffix if sink.codec else ""))[1]
+    if suffix in _OTHER_FORMATS and suffix != f".{sink.format}" and not is_begun:
+        advice = f"use the key {suffix[1:]}" if suffix[1:] in SINKS else f"drop {suffix}"
+        raise BadConfig(f"{table}: {sink.format} would not write what the name {path} says; {advice}")
+    places = [place]
+    if sink.shard_rows:
+        names = ShardNames(str(place))
+        places = [Path(names.final(number)) for number in {0, *names.find()} if number == 0 or pattern is None]
+    return places
 
 
 def check_programs(config: Config) -> None:

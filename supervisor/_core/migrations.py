@@ -100,6 +100,24 @@ STATE_STEPS = (
         count INTEGER NOT NULL,
         failures TEXT NOT NULL              -- JSON, as in a report
     ) WITHOUT ROWID;
+    CREATE TABLE totals (                   -- of the committed items
+        kind TEXT NOT NULL,                 -- 'dropped' or 'counts'
+        stage TEXT NOT NULL,
+        name TEXT NOT NULL,
+        total INTEGER NOT NULL,
+        PRIMARY KEY (kind, stage, name)
+    ) WITHOUT ROWID;
+    CREATE TABLE memories (                 -- as they were after the committed items
+        stage TEXT NOT NULL,
+        worker INTEGER NOT NULL,
+        shape TEXT NOT NULL,                -- the stage's workers and key
+        state BLOB NOT NULL,                -- a pickle, which only a worker opens
+        PRIMARY KEY (stage, worker)
+    );
+    CREATE TABLE leftovers (                -- of the last standstill
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        data BLOB NOT NULL                  -- a pickled dict of built-in values
+    );
     """,
 )
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import pickle
+import shutil
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -16,19 +17,22 @@ from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.writes import Written
+from supervisor._core.drop import COUNTED, DROPPED
 from supervisor._core.failure.wording import some
 from supervisor._core.migrations import is_plain_output
 from supervisor._core.refusal import CannotDo
-from supervisor._core.report import Report
+from supervisor._core.report import Report, by_stage
 from supervisor._core.text import counted
 from supervisor._daemon.admin.stuck_calls import Stalls
-from supervisor._daemon.plan import plan, source_of, stage_names
+from supervisor._daemon.admin.totals import describe_totals, totals_of
+from supervisor._daemon.plan import plan, plan_dropped, source_of, stage_names
 from supervisor._daemon.process_run import Ending, ProcessRun
-from supervisor._daemon.resume import start_point
+from supervisor._daemon.resume import memories, start_point
 from supervisor._daemon.resume.changes import settings_of
 from supervisor._daemon.resume.checkpointer import Checkpointer
 from supervisor._daemon.resume.destination import Destination
-from supervisor._daemon.resume.start_point import Start
+from supervisor._daemon.resume.dropped_rows import DroppedRows
+from supervisor._daemon.resume.start_point import Start, output_of
 from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
@@ -45,8 +49,13 @@ from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
 from supervisor._wire.shipping import ship
 
+_MEMORY = "memory"  # the folder, within that of the state
 _PULSE_SECONDS = 1.0
 _EMPTYING_SECONDS = 60.0  # for which a redo may hold the source before it has begun
+
+
+class AllSkipped(Exception):
+    pass
 
 
 class PipelineRun(ProcessRun):
@@ -55,6 +64,7 @@ class PipelineRun(ProcessRun):
         super().__init__(config, context)
         self.engine: Engine | None = None
         self._checkpointer: Checkpointer | None = None
+        self._dropped: DroppedRows | None = None
         self._destination = Destination(config, context.folder)
         self._code: dict[str, int] = {}  # the checksums of the user's modules, as they were first seen
         self._checksums: ChecksumReader | None = None
@@ -78,7 +88,11 @@ class PipelineRun(ProcessRun):
             status |= {"stalls": stalls.count, "stalled": stalls.stalled, "is_stuck": stalls.is_unhealthy}
             status["processes"] = self._process_status.read(stalls.held_by)
             status["committed"] = self._checkpointer.position
-            status["stages"] = [{"name": name, **asdict(stats)} for name, stats in stages.items()]
+            status["stages"] = [
+                {"name": name, **asdict(stats), **totals_of(name, self._group.findings.totals)}
+                | dict(zip(("waits_seconds", "waits_for"), stage.setbacks.waiting or (0, None), strict=True))
+                for (name, stats), stage in zip(stages.items(), self.engine.worker_sets[1:], strict=True)
+            ]
         return status
 
     def move_to(self, config: Config) -> None:
@@ -97,6 +111,7 @@ class PipelineRun(ProcessRun):
         choice = choose(await store.ask(lambda store: store.kept.ids("skipped")) or [], ids, stage_names(self.config))
         redo = Redo(engine, self._checkpointer, store)
         if choice.size:
+            await self._checkpointer.make_way()
             flow = engine.flow
             if flow.is_holding_source or flow.source.downstream.supply is not Supply.OPEN or findings.has_failed:
                 raise CannotDo("the run is at its last items; redo these when it has ended")
@@ -109,6 +124,9 @@ class PipelineRun(ProcessRun):
 
     def _counts(self) -> Update:
         return super()._counts()._replace(done_before=self._checkpointer.done_before if self._checkpointer else 0)
+
+    def _causes(self) -> Mapping[str, int]:
+        return self._checkpointer.skips.causes if self._checkpointer else {}
 
     def _culprit(self, report: Report) -> KeptCall | None:
         failed = self._checkpointer.skips.failed_calls if self._checkpointer else ()
@@ -125,10 +143,16 @@ class PipelineRun(ProcessRun):
         finally:
             if self._checkpointer is not None:
                 self._checkpointer.stop_following()
+            if self._dropped is not None:
+                self._dropped.dismiss()
             await asyncio.gather(self.task_set.finish(), *([self.engine.close()] if self.engine else []))
             self._pulse.cancel()
             if self._checkpointer is not None:
                 await self._within_patience(self._checkpointer.close())
+                if (totals := self._checkpointer.totals) is not None:  # the next run counts the others again
+                    self._group.findings.totals = totals
+                    report = self._group.report
+                    report.dropped, report.counts = by_stage(totals, DROPPED), by_stage(totals, COUNTED)
             if (trace := self._context.trace) and (path := self._context.flags.trace_path):
                 await self._within_patience(self._save_trace(trace, path))
             if self._checksums is not None:
@@ -207,15 +231,20 @@ class PipelineRun(ProcessRun):
         with theirs:
             layout = self._plan(start.checkpoint, theirs.fileno())
             engine = self.engine = Engine(group, layout, drain=self.config.options.drain, trace=context.trace)
+            dropped = self._dropped = self._plan_dropped(engine, start)
             checkpointer = self._checkpointer = Checkpointer(
-                engine, self.config, destination.output, context.store, ours, self._checksums, self.fail
+                engine, self.config, destination.output, context.store, ours, self._checksums, dropped, self.fail
             )
+            self._prepare_stages(engine, start)
             checkpointer.before_commit = context.before_commit
             for worker_set in engine.worker_sets[1:]:
                 worker_set.on_news = self._hear_of_code
             self._stalls = Stalls(engine, lambda: self.config)
             await self._start_processes()
             await engine.start(destination.prepare)
+            if dropped is not None and not group.is_stopping:
+                await dropped.worker_set.start()
+                await dropped.worker_set.wait_until_ready()
             if group.is_stopping:
                 return
             self._code = start.code | self._code
@@ -229,6 +258,29 @@ class PipelineRun(ProcessRun):
                 limit.stop()
                 self._stops.finish = self.task_set.stop_work  # The pipeline's own processes have only to close.
 
+    def _plan_dropped(self, engine: Engine, start: Start) -> DroppedRows | None:
+        if (config := self.config).dropped is None:
+            return None
+        written = memories.dropped_so_far(start.memories)
+        policy, spec = plan_dropped(config, written if config.resume else None)
+        return DroppedRows(engine, policy, spec, output_of(replace(config, sink=config.dropped)), written)
+
+    def _prepare_stages(self, engine: Engine, start: Start) -> None:
+        config, stages = self.config, memories.stages_of(engine, self._dropped)
+        assert config.source is not None
+        memories.restore_states(start.memories, stages, accepts_changes=self._context.flags.accept_changes)
+
+        def expect_to_give_up(*, never_ends: bool) -> None:
+            for stage in stages:
+                stage.setbacks.never_ends |= never_ends
+                stage.memory.expect_to_give_up()
+
+        for stage in stages:
+            stage.memory.is_committed, stage.setbacks.never_ends = config.resume, config.source.watch
+        engine.on_acknowledging = partial(expect_to_give_up, never_ends=True)
+        if config.must_remember:
+            expect_to_give_up(never_ends=False)
+
     def _plan(self, checkpoint: Checkpoint | None, notes: int) -> Layout:
         config, output, fds = self.config, self._destination.output, {"notes": notes}
         assert config.source is not None
@@ -241,6 +293,7 @@ class PipelineRun(ProcessRun):
             other_output=output.path if output and self._destination.is_replacing else None,
             source_fds=fds,
             preview=self._context.flags.preview,
+            memory_folder=str(self._context.folder / _MEMORY) if config.resume else None,
         )
 
     async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Start) -> None:
@@ -258,14 +311,25 @@ class PipelineRun(ProcessRun):
         bookmark = checkpoint and Bookmark(position, checkpoint.source_lines, checkpoint.source_checksum)
         engine.begin(ship(source_of(config, bookmark, context.store.path)), position, has_checkpoints=config.resume)
         if not self._group.is_stopping:
-            checkpointer.follow(checkpoint)
+            checkpointer.follow(checkpoint, start.memories, start.totals)
         await self._take_receipts(engine, checkpointer)
+        await checkpointer.finish()
         has_ended = not (self._group.is_stopping or self._group.stop_is_expected or engine.acknowledgements)
         if start.edited and has_ended and engine.flow.source.next_source_index == position:
             raise UnusableState(
                 f"resume: the job has finished and has nothing new to do, but its code has changed since: "
                 f"{some(start.edited)}. To do it all again, give --fresh; to keep the results, give --accept-changes"
             )
+        if has_ended and await self._has_skipped_all(engine, position):
+            self.fail(AllSkipped("every item was skipped; see `supervisor skipped`"))
+
+    async def _has_skipped_all(self, engine: Engine, position: int) -> bool:
+        stages, count = engine.flow.ledgers[1:], engine.flow.source.next_source_index or 0
+        if self.results or any(each.dropped for each in stages):
+            return False
+        if not position:
+            return self._group.findings.skipped_count > 0 and sum(each.skipped for each in stages) >= count
+        return await self._unless_stopped(self._context.store.ask(lambda store: store.kept.count_skipped())) == count
 
     async def _start_over(self) -> Checkpoint | None:
         """Only now that the code has imported and the sink has its file is the old progress given up."""
@@ -277,6 +341,8 @@ class PipelineRun(ProcessRun):
         forgotten.add_done_callback(_tell_of_forgotten)
         if config.must_remember:
             await self._unless_stopped(forgotten)
+        if config.resume and not self._group.is_stopping:
+            await asyncio.to_thread(shutil.rmtree, self._context.folder / _MEMORY, ignore_errors=True)
         return first
 
     def _note_settings(self) -> None:
@@ -350,8 +416,7 @@ class PipelineRun(ProcessRun):
         level = "debug" if self._reader_left else "info"
         abandoned = self._checkpointer.abandoned if self._checkpointer and report.outcome == "stopped" else 0
         tally = self._tally(skipped, where) + f", {counted(abandoned, 'item')} abandoned" * bool(abandoned)
-        stages = self.engine.meter.read() if self.engine else {}
-        tally += "".join(f", {each.dropped:,} dropped by {name}" for name, each in stages.items() if each.dropped)
+        tally += describe_totals(report, list(self.engine.meter.read()) if self.engine else [])
         if self._checkpointer and (escaped := self._checkpointer.receipt.escaped):
             tally += f", {counted(escaped, 'cell')} escaped for spreadsheets"
         if partial_output and partial_output.path.parent.exists():

@@ -9,17 +9,19 @@ from typing import Any
 from supervisor._child.formats.parquet import parquet_reader
 from supervisor._child.formats.reading import STANDARD_STREAM, Bookmark
 from supervisor._child.formats.sinks import jsonl_writer
+from supervisor._child.formats.sinks.dropped_file import DroppedFile
 from supervisor._child.formats.sinks.writing import Format, ShardedSink, Sink
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, SOURCES, FileSink
 from supervisor._config.keys import Alerts
-from supervisor._core.dataflow.policy import Shards
+from supervisor._core.dataflow.policy import Policy, Shards
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.options import Stage
 from supervisor._core.restart import NEVER
 from supervisor._core.text import printable
 from supervisor._runtime.pipeline.layout import Ends, Layout, lay_out
+from supervisor._runtime.workers.worker_spec import WorkerSpec
 
 _ROWS_PER_WRITE = 4096  # at most
 _FRAME_SECONDS = 0.25  # for which rows that are to be compressed wait for company. No others do
@@ -32,6 +34,7 @@ def plan(
     other_output: Path | None = None,
     source_fds: Mapping[str, int] | None = None,
     preview: int | None = None,
+    memory_folder: str | None = None,
 ) -> Layout:
     """The processes. `keep_output` is how much of the sink's file stays, if there are commits."""
     fds = {**({"stdin": 0} if config.reads_stdin else {}), **(source_fds or {})}
@@ -39,7 +42,7 @@ def plan(
     ends = Ends(
         source_check=config.source.call, source_fds=fds, max_pending=config.source.max_pending, keeps_failed_items=True
     )
-    ends = replace(ends, tells_code=config.resume)
+    ends = replace(ends, tells_code=config.resume, memory_folder=memory_folder)
     if isinstance(config.sink, FileSink):
         ends = _with_file_sink(ends, config, str(other_output or config.sink.path), keep_output)
         ends = replace(ends, most_items=preview, encoder=jsonl_writer.load_lenient_encoder) if preview else ends
@@ -49,6 +52,21 @@ def plan(
         return lay_out(config.stages, config.options, ends)
     except (ValueError, ModuleNotFoundError) as error:
         raise BadConfig(str(error)) from None
+
+
+def plan_dropped(config: Config, keep: Written | None) -> tuple[Policy, WorkerSpec]:
+    assert config.source is not None
+    if isinstance(sink := config.dropped, FileSink):
+        alone = replace(config, source=replace(config.source, format="lines"), stages=(), sink=sink)
+        ends = _with_file_sink(Ends(), alone, sink.path, keep)
+        assert ends.sink is not None
+        make = partial(ends.sink.call, **ends.sink.kwargs)
+        kwargs = {"make": make, "load_encoder": ends.encoder, "is_table": sink.format != "jsonl"}
+        ends = replace(ends, sink=replace(ends.sink, call=DroppedFile, kwargs=kwargs))
+    else:
+        ends = Ends(sink=sink, keeps_failed_items=True)
+    ((policy, spec),) = lay_out((), replace(config.options, ordered=True), ends).stages
+    return policy, replace(spec, names=["dropped rows' process"], stage="[dropped]")
 
 
 def format_of(config: Config) -> Callable[[], Format]:
@@ -102,7 +120,15 @@ def for_preview(config: Config) -> Config:
         source.call.refuses_ack = False
     sink = FileSink("jsonl", STANDARD_STREAM)
     return replace(
-        config, source=source, sink=sink, resume=False, restart=NEVER, metrics=None, alerts=Alerts(), cluster=None
+        config,
+        source=source,
+        sink=sink,
+        dropped=None,
+        resume=False,
+        restart=NEVER,
+        metrics=None,
+        alerts=Alerts(),
+        cluster=None,
     )
 
 

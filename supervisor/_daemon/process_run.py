@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 import time
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from heapq import merge
@@ -103,7 +103,7 @@ class ProcessRun:
         self.has_ended = True
         report = await self._write_outcome()
         shown = shared if shared is not None and shared.outcome == report.outcome else report
-        self._context.display.show_report(shown, self._group.findings.skipped_count)
+        self._context.display.show_report(shown, self._group.findings.skipped_count, self._causes())
         self._log_outcome(report)
         return Ending(report, report.outcome == "failed")
 
@@ -156,6 +156,10 @@ class ProcessRun:
 
     def _counts(self) -> Update:
         return Update(self.results, self._group.findings.skipped_count)
+
+    def _causes(self) -> Mapping[str, int]:
+        """How many calls were skipped for each."""
+        return {}
 
     def _culprit(self, report: Report) -> KeptCall | None:
         return None

@@ -45,14 +45,21 @@ class RedoRun(PipelineRun):
     async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Start) -> None:
         checkpoint = start.checkpoint
         assert checkpoint is not None
+        first = min((place for place, ids in self._choice.ids.items() if ids), default=len(engine.worker_sets))
+        for stage in engine.worker_sets[first:]:
+            if stage.memory.traits.saves_state and not self.config.resume:
+                raise UnusableState(f"stage {stage.spec.stage} has state, which is kept only with resume = true")
         self._announce(f", to redo {counted(self._choice.size, 'skipped call')}")
         engine.begin(ship(()), checkpoint.position)
         engine.flow.hold_source()
-        checkpointer.follow(checkpoint)
+        for stage in engine.worker_sets[1:]:
+            stage.ledger.owes_last_results = False  # the source has not ended by this
+        checkpointer.follow(checkpoint, start.memories, start.totals)
         redo = Redo(engine, checkpointer, self._context.store)
         redoing = asyncio.ensure_future(redo.carry_out(self._choice))
         await self._take_receipts(engine, checkpointer)
         is_complete = await self._unless_stopped(redoing)
+        await checkpointer.finish()
         for remark in [*self._choice.remarks, *redo.remarks]:
             log("warning", remark)
         if not is_complete:

@@ -30,6 +30,7 @@ _FIXED = {
     "resume": "resume",
     "options": "ordered, dispatch, drain or seed",
     "source": "[source]",
+    "dropped": "[dropped]",
     "metrics": "[metrics]",
     "cluster": "[cluster]",
 }
@@ -46,7 +47,10 @@ async def reload(run: ProcessRun, group: Group, state_dir: str | None) -> int:
     if changed:
         check_programs(config)
     engine = run.engine if isinstance(run, PipelineRun) else None
-    layout, names = plan(config) if engine else None, named_in([*changed, *config.stages, config.sink])
+    layout, names = (
+        plan(config, memory_folder=engine.memory_folder) if engine else None,
+        named_in([*changed, *config.stages, config.sink]),
+    )
     generators = await _try_code(names, config, group) if engine or names else []
     if engine is not None and layout is not None:
         _refuse_if_any(_workers_that_cannot_change(engine, layout, config, generators))
@@ -113,7 +117,13 @@ def _workers_that_cannot_change(engine: Engine, layout: Layout, config: Config, 
             yield f"the batch of {table}"
         if policy.workers != before.workers and (policy.round_robin or before.round_robin):
             yield f"the workers of {table}, under round_robin,"
-        if worker_set.ledger.generator != (table in generators):
+        if repr(policy.stage.key) != repr(before.stage.key):
+            yield f"the key of {table}"
+        memory = worker_set.memory
+        is_fixed = before.stage.key is not None or memory.remembers or memory.traits.closes_with_results
+        if is_fixed and policy.stage.workers != before.stage.workers:
+            yield f"the workers of {table}, which has state or a key,"
+        if worker_set.ledger.generator != (table in generators and not policy.counts_singly):
             yield f"whether {table} is a generator"
 
 

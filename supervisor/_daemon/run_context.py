@@ -1,7 +1,7 @@
 """What all of a daemon's runs share. Making it takes the state folder."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Protocol
@@ -28,7 +28,7 @@ class Display(Protocol):
     files: LogFiles | None  # set by the daemon; the display copies the log there, and closes them
 
     def show_progress(self, engine: Engine, config: Config) -> AbstractContextManager[None]: ...
-    def show_report(self, report: Report, skipped: int | None = None) -> None: ...
+    def show_report(self, report: Report, skipped: int | None = None, causes: Mapping[str, int] = {}) -> None: ...
 
 
 class RunContext:

@@ -26,6 +26,12 @@ class KeptCalls:
         query = "SELECT id, stage, fate FROM kept_calls WHERE verdict = ? ORDER BY position, id"
         return self._db.execute(query, [verdict]).fetchall()
 
+    def count_skipped(self) -> int:
+        """The source's items that have a part in a skipped call."""
+        calls = "SELECT id FROM kept_calls WHERE verdict = 'skipped' AND stage IS NOT NULL AND NOT is_earlier"
+        query = f"SELECT count(DISTINCT origin) FROM kept_parts WHERE origin >= 0 AND call IN ({calls})"
+        return int(self._db.execute(query).fetchone()[0])
+
     def read(self, number: int, *, with_items: bool = True) -> KeptCall | None:
         query = "SELECT stage, position, failure, at, fate FROM kept_calls WHERE id = ? AND verdict != 'gone'"
         if (row := self._db.execute(query, [number]).fetchone()) is None:

@@ -1,13 +1,13 @@
 """What the state database holds, as Python values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.refusal import BadRequest
-from supervisor._core.report import Failure
+from supervisor._core.report import Failure, Totals
 from supervisor._wire.notes import Signature
 
 DATABASE = "state.db"
@@ -103,6 +103,14 @@ class Move(NamedTuple):
     position: int | None = None  # of its item, if that was skipped
 
 
+class Memories(NamedTuple):
+    """What a run has to have, beside the position, to go on from a standstill."""
+
+    states: Mapping[tuple[str, int], bytes] = {}  # by stage and worker
+    shapes: Mapping[str, str] = {}  # by stage
+    leftovers: Mapping[str, Any] = {}  # built-in values
+
+
 class Update(NamedTuple):
     """What is written in one transaction."""
 
@@ -116,6 +124,8 @@ class Update(NamedTuple):
     done_before: int = 0
     landmarks: Sequence[tuple[int, int]] = ()  # counts of a call source's items, with their checksums
     acknowledges: bool = False
+    totals: Totals | None = None
+    memories: Memories | None = None
 
 
 class RunRecord(NamedTuple):

@@ -18,6 +18,7 @@ from supervisor._core.text import printable
 from supervisor._state import database, run_end
 from supervisor._state.database import Damaged
 from supervisor._state.kept_calls import KeptCalls, from_json
+from supervisor._state.memory_tables import MemoryTables
 from supervisor._state.moves import make_moves, note_moves
 from supervisor._state.records import (
     Checkpoint,
@@ -45,6 +46,7 @@ class Store:
         self._db = database.connect(path)
         self._run = 0
         self.kept = KeptCalls(self._db)
+        self.memories = MemoryTables(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -206,6 +208,7 @@ class Store:
         with self._db as db:
             for table in ("progress", "files", "signed_files", "landmarks", "shards"):
                 db.execute(f"DELETE FROM {table}")
+            self.memories.clear()
             db.execute("UPDATE job SET acknowledges = 0, finished_at = NULL, code = '{}'")
             self._set_job(settings, is_replacing)
             is_unmoved = "fate = 'moved' AND id NOT IN (SELECT call FROM kept_files WHERE has_moved)"
@@ -245,6 +248,10 @@ class Store:
             if checkpoint is not None:
                 self._set_checkpoint(checkpoint, sink_checksum)
                 db.execute("DELETE FROM landmarks WHERE count > ?", [checkpoint.source_lines])
+            if update.totals:
+                self.memories.set_totals(update.totals)
+            if update.memories is not None:
+                self.memories.write(update.memories)
             db.executemany("REPLACE INTO landmarks VALUES (?, ?)", update.landmarks)
             db.executemany("REPLACE INTO shards VALUES (?, ?, ?)", shards)
             for path, signature in update.files:
@@ -258,6 +265,11 @@ class Store:
             note_moves(db, moves := [*update.moves, *self.kept.remove_redone(update.redone, self._run)])
         if moves:
             self.finish_moves()
+
+    def sync(self, output: Output, written: Written) -> None:
+        """For a second output, before the commit that counts on it."""
+        if _seal(output, written) is None:
+            raise _not_as_written(output, written)
 
     def _new_shards(self, checkpoint: Checkpoint, output: Output) -> list[tuple[int, int, int]]:
         numbers = range(self.written().shard, checkpoint.written.shard)

@@ -62,6 +62,24 @@ CREATE TABLE owed_alerts (
         failures TEXT NOT NULL              -- JSON, as in a report
     ) WITHOUT ROWID;
 INSERT INTO "owed_alerts" VALUES('failure',1,'[{"process": "worker process 1", "stage": "fail_at_6", "rank": null, "host": "host", "pid": 5612, "kind": "exception", "type": "KeyError", "message": "''item 6''", "traceback": "Traceback (most recent call last):\n  File \"/srv/job/jobs.py\", line 122, in fail_at_6\n    raise KeyError(f\"item {supervisor.current().item_index}\")\nKeyError: ''item 6''\n", "item_index": 6, "item": "6", "exit_code": null, "signal": null, "log_tail": [], "error_lines": [], "consequence": false, "ray_node": null, "place": null}]');
+CREATE TABLE totals (                   -- of the committed items
+        kind TEXT NOT NULL,                 -- 'dropped' or 'counts'
+        stage TEXT NOT NULL,
+        name TEXT NOT NULL,
+        total INTEGER NOT NULL,
+        PRIMARY KEY (kind, stage, name)
+    ) WITHOUT ROWID;
+CREATE TABLE memories (                 -- as they were after the committed items
+        stage TEXT NOT NULL,
+        worker INTEGER NOT NULL,
+        shape TEXT NOT NULL,                -- the stage's workers and key
+        state BLOB NOT NULL,                -- a pickle, which only a worker opens
+        PRIMARY KEY (stage, worker)
+    );
+CREATE TABLE leftovers (                -- of the last standstill
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        data BLOB NOT NULL                  -- a pickled dict of built-in values
+    );
 CREATE TABLE progress (
         id INTEGER PRIMARY KEY CHECK (id = 1),
         identity TEXT,

@@ -18,7 +18,9 @@ async def check_file(file: str, console: Console, state_dir: str | None) -> int:
         plan(config)
     async with heed_signals(config) as stops:
         task_set = TaskSet(stops.group)
-        spec = checking_process(named_in([*config.processes, config.source, *config.stages, config.sink]))
+        spec = checking_process(
+            named_in([*config.processes, config.source, *config.stages, config.sink, config.dropped])
+        )
         task_set.start(spec.name, lambda _: [spec])
         await task_set.finish()
     report = stops.group.report

@@ -80,9 +80,16 @@ def render_status(answer: Answer) -> str:
                 remark,
             ]
             for each in answer["stages"]
-            for remark in ["bottleneck" * each["bottleneck"]]
+            for remark in [_remark_on(each)]
         ]
         parts.append(table(["STAGE", "DONE", "SKIPPED", "DROPPED", "QUEUED", "RATE", ""], rows))
+    if rows := [
+        [each["name"], label + name, f"{total:,}"]
+        for each in answer["stages"]
+        for key, label in (("reasons", "dropped: "), ("counts", ""))
+        for name, total in each.get(key, {}).items()
+    ]:
+        parts.append(table(["STAGE", "IN THE WHOLE JOB", "TOTAL"], rows))
     rows = [
         [
             *(each[key] for key in ("name", "stage", "pid")),
@@ -103,6 +110,12 @@ def render_status(answer: Answer) -> str:
     ]:
         parts.append(table(["PROCESS", "HEALTH", "RESTARTS", "LAST FAILURE"], rows))
     return "\n\n".join(parts)
+
+
+def _remark_on(stage: Answer) -> str:
+    if stage.get("waits_for"):
+        return f"waits {describe_duration(stage['waits_seconds'])} for {shorten(stage['waits_for'], _ITEM_CHARACTERS)}"
+    return "bottleneck" if stage["bottleneck"] else ""
 
 
 def _upkeep_of(process: Answer) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -62,10 +62,11 @@ class Console:
     def say(self, text: str) -> None:
         self._write(text)
 
-    def show_report(self, report: Report, skipped: int | None = None) -> None:
-        if not self.as_json and (plain := render_report(report, Look(), skipped)):
+    def show_report(self, report: Report, skipped: int | None = None, causes: Mapping[str, int] = {}) -> None:
+        if not self.as_json and (plain := render_report(report, Look(), skipped, causes)):
             self._write(
-                f"\n{render_report(report, Look.of_stderr(), skipped)}\n", "error" if report.root_cause else "warning"
+                f"\n{render_report(report, Look.of_stderr(), skipped, causes)}\n",
+                "error" if report.root_cause else "warning",
             )
             if self.files is not None:
                 self.files.append(_RUN_LOG, plain)

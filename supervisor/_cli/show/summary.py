@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from supervisor._cli.show.terminal import Look, Style
 from supervisor._core.failure.blame import alike
-from supervisor._core.failure.wording import gist, headline, one_line, remarks, some, with_hosts
+from supervisor._core.failure.wording import cause_of, gist, headline, one_line, remarks, some, with_hosts
 from supervisor._core.report import Failure, ProcessRecord, Report
 from supervisor._core.text import counted, printable, shorten
 
@@ -17,9 +17,12 @@ _MOST_CHARACTERS = 500
 _PRIVATE_MODULE = re.compile(r"^supervisor(\.[a-z_]+)+\.(?=[A-Z])", re.MULTILINE)  # before our exceptions' names
 
 
-def render_report(report: Report, look: Look, skipped: int | None = None) -> str:
-    """Everything that needs a person's attention, if anything. The report may have only some of the `skipped`."""
-    return "\n\n".join(_Summary(with_hosts(report), look).paragraphs(max(skipped or 0, len(report.skipped))))
+def render_report(report: Report, look: Look, skipped: int | None = None, causes: Mapping[str, int] = {}) -> str:
+    """Everything that needs a person's attention, if anything. The report may have only some of the `skipped`.
+
+    `causes` has the true number of those for each cause.
+    """
+    return "\n\n".join(_Summary(with_hosts(report), look).paragraphs(max(skipped or 0, len(report.skipped)), causes))
 
 
 class _Summary:
@@ -27,7 +30,7 @@ class _Summary:
         self._report = report
         self._look = look
 
-    def paragraphs(self, skipped: int) -> Iterator[str]:
+    def paragraphs(self, skipped: int, totals: Mapping[str, int]) -> Iterator[str]:
         report = self._report
         causes = alike(each for each in report.failures if each is report.root_cause or not each.consequence)
         if causes:
@@ -42,8 +45,7 @@ class _Summary:
         for title, body in remarks(report):
             yield self._prose(title, "yellow") + (f"\n{_excerpt(body)}" if body else "")
         if report.skipped:
-            among = f"; these are {len(report.skipped)} of them" * (skipped > len(report.skipped))
-            yield self._in_brief(f"Skipped after {counted(skipped, 'failure')}{among}:", alike(report.skipped))
+            yield self._skips(skipped, totals)
         yield from self._stragglers()
         if causes:
             yield self._prose(_endings(report.processes), "dim")
@@ -71,6 +73,21 @@ class _Summary:
             lines.append(self._prose(f"  {some([_short_place(each) for each in group])}: {gist(group[0])}"))
         if rest := groups[_MOST_GROUPS:]:
             lines.append(f"  and {sum(map(len, rest)):,} more, which --report keeps")
+        return "\n".join(lines)
+
+    def _skips(self, skipped: int, totals: Mapping[str, int]) -> str:
+        groups: dict[str, list[Failure]] = {}
+        for failure in self._report.skipped:
+            groups.setdefault(cause_of(failure), []).append(failure)
+        counts = Counter({cause: totals.get(cause, len(group)) for cause, group in groups.items()})
+        among = f"; these are {counts.total():,} of them" * (skipped > counts.total())
+        lines = [self._prose(f"Skipped after {counted(skipped, 'failure')}{among}:", "yellow")]
+        for cause, count in counts.most_common(_MOST_GROUPS):
+            first = groups[cause][0]
+            lead = f"{count:,} like that of " * (count > 1)
+            lines.append(self._prose(f"  {lead}{_short_place(first)}: {gist(first)}"))
+        if rest := sum(count for _, count in counts.most_common()[_MOST_GROUPS:]):
+            lines.append(f"  and {rest:,} more, which --report keeps")
         return "\n".join(lines)
 
     def _stragglers(self) -> Iterator[str]:

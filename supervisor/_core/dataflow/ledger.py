@@ -387,9 +387,9 @@ class Ledger:
         self.skipped_calls += verdict is Verdict.SKIP and not self.skips_freely
         return verdict
 
-    def hold(self, until: float) -> None:
+    def hold(self, until: float, now: float) -> None:
         """No call starts before then, not even one that a worker has already."""
-        self.pacer.hold(until)
+        self.pacer.hold(until, now)
         for lane in self.lanes.busy:
             lane.recall()
 

@@ -13,6 +13,8 @@ from supervisor._core.text import shorten
 _NUMBERED = re.compile(r"(.*) (\d+)")
 _MOST_CHARACTERS = 500
 _MOST_NAMES = 4
+_STATUS = r"(?P<status>(?:^|HTTP |HTTP Error |[Ss]tatus[ =:]+|[Ee]rror ')[45]\d\d\b(?=[ ,:]+[A-Za-z]|$))"
+_PARTICULARS = re.compile(rf"{_STATUS}|\w+://\S+|(?<!\w)'[^']*'|\"[^\"]*\"|\b[\w.-]*\d[\w.-]*")
 
 
 class Paragraph(NamedTuple):
@@ -61,6 +63,18 @@ def gist(failure: Failure) -> str:
     if failure.type is None:
         return f"{failure.process} {message}"
     return f"{failure.type}: {message}" if message else failure.type
+
+
+def cause_of(failure: Failure) -> str:
+    """Its gist, less what differs from item to item: numbers, addresses and quotations. An HTTP status stays."""
+    if failure.type is None:
+        said = failure.message.partition(",")[0]
+    elif failure.type == "KeyError":  # where the quotation is all that there is
+        said = re.sub(r"\d+", "...", gist(failure))
+    else:
+        message = one_line(failure.message.strip().partition("\n")[0])
+        said = f"{failure.type}: {_PARTICULARS.sub(lambda found: found['status'] or '...', message)}".removesuffix(": ")
+    return said if failure.stage is None else f"{failure.stage}: {said}"
 
 
 def gist_of_cause(report: Report) -> str:
@@ -128,9 +142,9 @@ def _ending(failure: Failure) -> str:
     return failure.signal or ("no exit code" if failure.exit_code is None else f"exit code {failure.exit_code}")
 
 
-def some(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_MOST_NAMES])
-    return shown if len(names) <= _MOST_NAMES else f"{shown} and {len(names) - _MOST_NAMES:,} more"
+def some(names: Sequence[str], most: int = _MOST_NAMES) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def _names(processes: Iterable[str]) -> str:

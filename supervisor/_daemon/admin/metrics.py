@@ -38,7 +38,12 @@ _OF_A_STAGE = (
     ("items_queued", GaugeMetricFamily, "queued", "Items that no worker of the stage has yet."),
     ("calls_in_progress", GaugeMetricFamily, "busy", "Calls that the stage is making."),
     ("workers", GaugeMetricFamily, "workers", "Workers that the stage has, or is about to have."),
+    ("waiting_seconds", GaugeMetricFamily, "waits_seconds", "For how long yet Retry or an outage holds the stage."),
     ("bottleneck", GaugeMetricFamily, "bottleneck", "1 for the stage whose workers are the busiest."),
+)
+_TOTALS = (  # with a label beside the stage
+    ("job_dropped", CounterMetricFamily, "reasons", "reason", "Rows that the stage has dropped in the whole job."),
+    ("job_count", GaugeMetricFamily, "counts", "name", "What the stage's calls have counted in the whole job."),
 )
 _OF_A_PROCESS = (
     ("memory_bytes", GaugeMetricFamily, "memory", "Private resident memory."),
@@ -68,6 +73,12 @@ class _StatusCollector(Collector):
             family = kind(f"supervisor_{name}", meaning, labels=["stage"])
             for stage in status["stages"]:
                 family.add_metric([printable(stage["name"])], stage[key])
+            yield family
+        for name, kind, key, label, meaning in _TOTALS:
+            family = kind(f"supervisor_{name}", meaning, labels=["stage", label])
+            for stage in status["stages"]:
+                for what, total in stage[key].items():
+                    family.add_metric([printable(stage["name"]), printable(what)], total)
             yield family
         processes = {each["name"]: each | {"healthy": _IS_HEALTHY.get(each["health"])} for each in status["processes"]}
         for name, kind, key, meaning in _OF_A_PROCESS:

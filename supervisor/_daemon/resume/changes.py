@@ -24,6 +24,10 @@ def settings_of(config: Config) -> Settings:
         settings["sink"] = _digests(config.sink.options, _SPELLING_KEYS)
     elif config.sink is not None:
         settings["sink"] = _of_call(config.sink)
+    if isinstance(dropped := config.dropped, FileSink):
+        settings["[dropped]"] = {"the file": digest([dropped.format, dropped.path])}
+    elif dropped is not None:
+        settings["[dropped]"] = _of_call(dropped)
     return settings
 
 

@@ -1,7 +1,11 @@
 """From a position to what it means in the source: so many lines of a file, these paths, or these items."""
 
+import math
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from supervisor._state.records import Checkpoint
@@ -30,7 +34,8 @@ class Positions:
     def __init__(self) -> None:
         self._blocks: deque[_Lines] = deque()
         self._malformed: deque[int] = deque()
-        self._places: deque[tuple[int, str, str, int | list[int]]] = deque()
+        self._places: deque[notes.Places] = deque()
+        self.keeps_places_from = math.inf  # for the items that a standstill has left over
         self._files: deque[FileNote] = deque()
 
     def hear(self, note: Message) -> None:
@@ -55,19 +60,23 @@ class Positions:
                 self._files.append(file._replace(signature=None))
 
     def place_of(self, index: int) -> str | None:
-        for first, path, unit, numbers in (each for each in reversed(self._places) if each[0] <= index):
-            return notes.place_of(
-                path, unit, numbers + index - first if isinstance(numbers, int) else numbers[index - first]
-            )
-        return None
+        return notes.place_among(self.places_between(index, index), index)
+
+    def places_between(self, first: int, last: float) -> list[notes.Places]:
+        start, end = (bisect_right(self._places, each, key=itemgetter(0)) for each in (first, last))
+        return list(islice(self._places, max(start - 1, 0), end))
 
     def forget_before(self, position: int) -> None:
-        while len(self._places) > 1 and self._places[1][0] <= position:
+        while len(self._places) > 1 and self._places[1][0] <= min(position, self.keeps_places_from):
             self._places.popleft()
         while len(self._blocks) > 1 and self._blocks[1].first_index < position:
             self._blocks.popleft()
         while self._malformed and self._malformed[0] <= self._blocks[0].lines_before:
             self._malformed.popleft()
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._files)
 
     def take_files(self, position: int) -> list[FileNote]:
         taken = []

@@ -2,11 +2,12 @@
 
 import pickle
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.verdict import Verdict
-from supervisor._core.failure.wording import gist
+from supervisor._core.failure.wording import cause_of, gist
 from supervisor._core.limits import MAX_ERRORS_IN_HISTORY
 from supervisor._core.report import Failure
 from supervisor._daemon.resume import kept_items
@@ -21,6 +22,7 @@ from supervisor._state.records import Fate, KeptCall, KeptItem
 from supervisor._wire import items
 
 _KEPT_IN_MEMORY = 100  # for the summary
+_MOST_CAUSES = 1000
 _DESCRIBING_SECONDS = 2.0
 
 
@@ -32,6 +34,7 @@ class Skips:
         self._engine = engine
         self._positions = positions
         self._folders = folders
+        self.causes = Counter[str]()
         self._count = 0
         self._errors: set[str] = set()
         self._unsaved_since = 0.0
@@ -85,6 +88,9 @@ class Skips:
         is_new_error = len(self._errors) < MAX_ERRORS_IN_HISTORY and (error := gist(call.failure)) not in self._errors
         if is_new_error:
             self._errors.add(error)
+        if (cause := cause_of(call.failure)) in self.causes or len(self.causes) < _MOST_CAUSES:
+            is_new_error |= cause not in self.causes
+            self.causes[cause] += 1
         if not self.unsaved:
             self._unsaved_since = time.monotonic()
         self.unsaved.append(call._replace(is_only_here=self._count > _KEPT_IN_MEMORY and not is_new_error))

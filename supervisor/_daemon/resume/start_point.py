@@ -10,9 +10,10 @@ from supervisor._config.config import Config
 from supervisor._config.formats import SINKS, FileSink
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import some
+from supervisor._core.report import Totals
 from supervisor._daemon.resume.changes import changed_settings, code_as_it_is, digest, settings_of
 from supervisor._state.claim import Claim
-from supervisor._state.records import Checkpoint, Job, OtherOutput, Output, UnusableState, Update
+from supervisor._state.records import Checkpoint, Job, Memories, OtherOutput, Output, UnusableState, Update
 
 if TYPE_CHECKING:
     from supervisor._state.store import Store
@@ -24,6 +25,8 @@ class Start(NamedTuple):
     is_daemon: bool = False  # its source watches or acknowledges
     code: dict[str, int] = {}  # noqa: RUF012  # what the job has run before, as it is now
     edited: tuple[str, ...] = ()  # of that, since the job finished
+    memories: Memories = Memories()
+    totals: Totals = Totals()
 
 
 def output_of(config: Config) -> Output | None:
@@ -74,7 +77,7 @@ def find_start(store: "Store", config: Config, claim: Claim | None, *, accepts_c
     # A spool that moves its files cannot do them again, so nobody expects it to.
     may_refuse = stored.position == job.finished_at != 0 and not (accepts_changes or config.source.moves)
     edited = tuple(path for path in code if may_refuse and code[path] != job.code[path])
-    return Start(stored, is_replacing, is_daemon, code, edited)
+    return Start(stored, is_replacing, is_daemon, code, edited, store.memories.read(), store.memories.totals())
 
 
 def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
@@ -92,7 +95,8 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
         if not stored.identity.endswith(f" to {output.kind if output else 'call'}"):
             raise UnusableState(f"the items in {store.path} were skipped with another kind of sink; change it back")
         store.go_back_to(stored.position)
-    return Start(stored, is_replacing, code=code_as_it_is(job.code, config.folder))
+    code = code_as_it_is(job.code, config.folder)
+    return Start(stored, is_replacing, code=code, memories=store.memories.read(), totals=store.memories.totals())
 
 
 def _is_replacing(store: "Store", job: Job, claim: Claim | None) -> bool:

@@ -39,7 +39,6 @@ class Setbacks:
     ) -> None:
         self.never_ends = False  # its source, so it outlasts an outage
         self.undecided: list[tuple[Bundle, Evidence]] = []
-        self.waited = 0.0  # seconds in all
         self._reason: str | None = None  # of the latest wait
         self._ledger = ledger
         self._name = name
@@ -169,9 +168,8 @@ class Setbacks:
 
     def _hold(self, seconds: float, reason: str) -> None:
         now, pacer = time.monotonic(), self._ledger.pacer
-        self.waited += max(now + seconds - max(pacer.held_until, now), 0)
         self._reason = reason
-        self._ledger.hold(now + seconds)
+        self._ledger.hold(now + seconds, now)
         self._timer.set(pacer.held_until - now)
 
     def _skip(self, call: Bundle, evidence: Evidence) -> None:

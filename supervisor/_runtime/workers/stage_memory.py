@@ -58,6 +58,7 @@ class StageMemory:
         self.may_remember = False  # else each worker has vouched that it has no state, for all that it has reported
         self.remembers = False  # for certain
         self.is_committed = False  # so what its `close()` leaves is saved too
+        self._gives_up_items = False
         self.has_closed = False  # and has had no call since
         self.last_origin: Callable[[], int] = lambda: 0
         self._group = group
@@ -90,6 +91,12 @@ class StageMemory:
         """Before the workers start."""
         self._memories = {index: _Memory(state) for index, state in states.items()}
         self._note_state()
+
+    def expect_to_give_up(self) -> None:
+        """Items that are through will not come again."""
+        self._gives_up_items = True
+        if error := self._mistake(self.traits, _Memory()):
+            self._group.fail_by_itself(error)
 
     def begin_pass(self) -> None:
         if self.has_closed and not self.is_committed:  # its workers build their objects anew
@@ -235,6 +242,13 @@ class StageMemory:
             problem = "has a close() that gives results, so its workers cannot be a range"
         elif traits.closes_with_results and (stage.recycle_after or stage.recycle_above) and not traits.saves_state:
             problem = "has a close() that gives results, so to be recycled it needs save_state() and load_state(state)"
+        elif traits.may_hold_rows and self._gives_up_items:
+            problem = (
+                "has close() and no flush(), so it may be holding rows when they are committed or acknowledged; "
+                "give it a flush() that stores them, or one that does nothing if it holds none"
+            )
+        elif traits.saves_state and self._gives_up_items and not self.is_committed:
+            problem = "has state, which a restart would lose while the source goes on; set resume = true"
         elif memory.state is not None and not traits.is_watched:
             problem = "has state, which only a class with one worker or a key can take; change it back, or give --fresh"
         return None if problem is None else BadName(f"{self._name} {problem}")

@@ -18,10 +18,12 @@ class Backlog(Feed):
         self._least = least  # the taker can do nothing with fewer
         self.wanted = least
         self.is_dry = False  # nothing more will come until these are through
+        self.is_blocked = False  # it takes no more, whatever it has
 
     @property
     def full(self) -> bool:
-        return self.count >= self._least and (self.count >= self.wanted or self.weight >= _MAX_WEIGHT)
+        has_enough = self.count >= self._least and (self.count >= self.wanted or self.weight >= _MAX_WEIGHT)
+        return has_enough or self.is_blocked
 
     @property
     def oldest_arrival(self) -> float:

@@ -1,0 +1,128 @@
+"""A job that remembers ends as an undisturbed run does."""
+
+from collections import Counter
+
+import pytest
+
+from tests.processes import wait_until
+
+ROWS = [str(n) for n in (*range(400), *range(200))]
+LINES = 'lines = "in.txt"'
+
+
+def write_rows(daemon, rows=ROWS):
+    (daemon.folder / "in.txt").write_text("".join(f"{row}\n" for row in rows))
+
+
+def numbered(rows):
+    counts = Counter()
+    return [f"{row}:{counts.update(row[-1]) or counts[row[-1]]}" for row in rows]
+
+
+def die_and_resume(daemon):
+    assert (daemon.run(), daemon.run()) == (1, 0), daemon.log
+    assert "done before" in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("stage", "expected"),
+    [
+        ("FirstOnly", ROWS[:400]),
+        ('call = "supervisor:Unique", kwargs = { key = "jobs:same" }', ROWS[:400]),
+        ('call = "jobs:SavedNumbers", workers = 3, key = "jobs:last_digit"', numbered(ROWS)),
+        ("Sum", [sum(map(int, ROWS))]),
+    ],
+    ids=["attributes", "Unique", "key", "close"],
+)
+def test_a_stage_remembers_across_a_resume(daemon, stage, expected):
+    write_rows(daemon)
+    daemon.resumable(LINES, "dies_after_a_commit", stage)
+    die_and_resume(daemon)
+    assert daemon.lines_of() == expected
+    if stage == "Sum":
+        assert (daemon.run(), daemon.lines_of()) == (0, expected)
+
+
+def test_commits_change_no_batch_and_no_total_and_drop_each_row_once(daemon):
+    write_rows(daemon)
+    stages = "dies_after_a_commit", "FirstOnly", 'call = "jobs:sift", workers = 2', 'call = "jobs:joined", batch = 37'
+    daemon.resumable(LINES, *stages, top='resume = true\ndropped = { jsonl = "dropped.jsonl" }')
+    die_and_resume(daemon)
+    kept = [row for row in ROWS[:400] if row[-1] not in "01"]
+    assert daemon.lines_of() == ["+".join(kept[at : at + 37]) for at in range(0, len(kept), 37)]
+    assert daemon.report["dropped"] == {"FirstOnly": {"seen": 200}, "sift": {"round": 40, "no reason": 40}}
+    assert daemon.report["counts"] == {"sift": {"characters": sum(map(len, ROWS[:400]))}}
+    assert "200 dropped by FirstOnly (200 seen)" in daemon.log
+    why = {"0": ("sift", "round"), "1": ("sift", "no reason")}
+    assert [tuple(each.values()) for each in daemon.lines_of("dropped.jsonl")] == [
+        (*(why[row[-1]] if line <= 400 else ("FirstOnly", "seen")), f"in.txt, line {line}", row)
+        for line, row in enumerate(ROWS, 1)
+        if line > 400 or row[-1] in why
+    ]
+
+
+def test_totals_are_exact_without_a_standstill(daemon):
+    write_rows(daemon)
+    daemon.resumable(LINES, "sift", 'call = "jobs:count_lists", batch = 9, unbatch = true', "dies_after_a_commit")
+    die_and_resume(daemon)
+    assert daemon.report["dropped"] == {"sift": {"round": 60, "no reason": 60}}
+    assert daemon.report["counts"] == {"sift": {"characters": sum(map(len, ROWS))}, "count_lists": {"rows": 480}}
+
+
+def test_whole_parquet_shards_are_committed_with_the_state(daemon):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    (daemon.folder / "in.csv").write_text("".join(f"{row}\n" for row in ["id", *ROWS]))
+    stages, sink = (
+        ("dies_after_a_commit", 'call = "supervisor:Unique", key = "id"'),
+        'parquet = "{n}.parquet", shard_rows = 30',
+    )
+    daemon.resumable('csv = "in.csv"', *stages, sink=sink, top='resume = true\ndropped = { csv = "dropped.csv" }')
+    die_and_resume(daemon)
+    shards = [parquet.read_table(path)["id"].to_pylist() for path in sorted(daemon.folder.glob("*.parquet"))]
+    assert shards == [ROWS[:400][at : at + 30] for at in range(0, 400, 30)]
+    lines = (daemon.folder / "dropped.csv").read_text().splitlines()
+    assert (len(lines), lines[1]) == (201, 'Unique,duplicate,"in.csv, row 402","{""id"":""0""}"')
+
+
+def test_a_reload_hands_the_state_on_and_keeps_the_workers(daemon):
+    (inbox := daemon.folder / "in").mkdir()
+    daemon.resumable('files = "in/*", watch = true', "Numbers", top="")
+    (inbox / "a1").touch()
+    daemon.start()
+    wait_until(daemon.lines_of)
+    assert daemon.command("reload").returncode == 0
+    (inbox / "b1").touch()
+    wait_until(lambda: len(daemon.lines_of()) == 2)
+    assert daemon.lines_of() == ["in/a1:1", "in/b1:2"]
+    daemon.resumable('files = "in/*", watch = true', 'call = "jobs:Numbers", workers = 2', top="")
+    assert "which has state" in daemon.command("reload").stderr
+
+
+def test_state_that_has_no_place_is_not_forgotten_unasked(daemon):
+    write_rows(daemon, "12")
+    daemon.resumable(LINES, "Numbers")
+    assert daemon.run() == 0
+    daemon.resumable(LINES, 'call = "jobs:Numbers", workers = 2')
+    assert (daemon.run(), "remembers something, and now has workers = 2" in daemon.log) == (2, True)
+    assert daemon.run("--accept-changes") == 0
+
+
+@pytest.mark.parametrize(
+    ("stage", "sink", "status", "remedy"),
+    [
+        ("Connections", 'jsonl = "out.jsonl"', 1, "give the class save_state()"),
+        ('call = "jobs:SavedNumbers", workers = 2', 'jsonl = "out.jsonl"', 2, "it needs a key"),
+        ("same", "Holding", 2, "give it a flush()"),
+        ("same", 'jsonl = "{language}.jsonl"', 2, "{language} would be part of the file's name"),
+    ],
+)
+def test_what_cannot_be_kept_is_refused(daemon, stage, sink, status, remedy):
+    write_rows(daemon, "12")
+    daemon.resumable(LINES, stage, sink=sink)
+    assert (daemon.run(), remedy in " ".join(daemon.log.split())) == (status, True), daemon.log
+
+
+def test_a_stage_knows_its_rows_place(daemon):
+    write_rows(daemon, ["a", "", "b"])
+    daemon.resumable(LINES, "same", "place", top="")
+    assert (daemon.run(), daemon.lines_of()) == (0, ["in.txt, line 1", "in.txt, line 3"])
