@@ -87,7 +87,7 @@ def type_of(kind):
 def meanings_under(heading):
     """The last cell of a key's row. The keys that are arguments in Python are explained in their docstrings."""
     _, section = MANUAL.read_text(encoding="utf-8").split(f"\n## {heading}\n")
-    docstrings = dict.fromkeys(["`[[stage]]`", "`[sink]`"], options.Stage.__doc__)
+    docstrings = dict.fromkeys(["`[[stage]]`", "`[sink]`", "`[dropped]`"], options.Stage.__doc__)
     docstrings["Top-level keys"] = ast.get_docstring(definitions()["_api/pipeline", "Pipeline"])
     _, meanings = parts_of(docstrings.get(heading))
     for names, meaning in re.findall(r"^\| (`[^|]*)\|(?:.*\|)? (.*) \|$", section.split("\n## ")[0], re.MULTILINE):

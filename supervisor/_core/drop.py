@@ -13,7 +13,7 @@ class Drop(Enum):
     DROP = "DROP"
 
     def __call__(self, reason: str) -> "Drop":
-        """The same, with a reason to count it under."""
+        """The same, with a reason to count it under. It is equal to `DROP`."""
         if not isinstance(reason, str) or not reason:
             raise TypeError(f"a reason must be some text, such as DROP('too short'), not {reason!r}")
         drop = object.__new__(Drop)
@@ -27,13 +27,18 @@ class Drop(Enum):
         return hash("DROP")
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return Drop, ("DROP",)
+        return without_reason(self) if self is DROP else (DROP, (reason_of(self),))
 
     def __repr__(self) -> str:
         return "supervisor.DROP" + ("" if self is DROP else f"({reason_of(self)!r})")
 
 
 DROP = Drop.DROP
+
+
+def without_reason(drop: Drop) -> tuple[Any, ...]:
+    """How to pickle it."""
+    return Drop, ("DROP",)
 
 
 def reason_of(drop: Drop) -> str:

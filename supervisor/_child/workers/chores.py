@@ -46,6 +46,8 @@ class Chores:
             return None, str(problem)
 
     async def _close(self, saves: bool) -> tuple[bytes | None, str | None]:
+        if self._work.is_closed:  # by the pass before, and this one had no item for it
+            self._work.build()
         saved = await self._save() if saves else (None, None)
         last = await self._work.close_for_results()
         await exhaust(last, _Passed(self._send_last))

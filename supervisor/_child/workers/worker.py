@@ -1,5 +1,6 @@
 """The role of a child that works for a stage: the dispatching process, a worker or the sink."""
 
+import copyreg
 import pickle
 
 from supervisor._child import forks
@@ -13,6 +14,7 @@ from supervisor._child.workers.source_lane import SourceLane
 from supervisor._child.workers.work import Work
 from supervisor._core.callables import run_blocking
 from supervisor._core.dataflow.policy import Role
+from supervisor._core.drop import Drop, without_reason
 from supervisor._wire import definitions, protocol
 from supervisor._wire.protocol import Assignment
 
@@ -28,6 +30,7 @@ def work_through(link: Link, process: Process, pickled: bytes) -> None:
     process.memory_folder = assignment.memory_folder
     if work.role is Role.REQUESTS:
         process.outlives_errors, definitions.answers_the_sender = True, assignment.answers_the_sender
+        copyreg.pickle(Drop, without_reason)  # the router knows one by its bytes
         stopper.on_request = lambda *_: None  # an exception that a call is handling at a stop explains nothing
     if work.role is Role.SOURCE:
         lane = SourceLane(process, link, work, assignment)

@@ -9,6 +9,7 @@ LONG_RUN_SECONDS = 5.0
 
 _BUSY = 0.7
 _NEARLY_ALL = 0.85
+_MUCH = 0.25
 
 
 class StageRecord(NamedTuple):
@@ -19,11 +20,12 @@ class StageRecord(NamedTuple):
     workers: int  # at the end
     most: int | None = None  # of its range, if it has one
     is_sink: bool = False
-    share_of_max_rate: float = 0.0
+    share_of_max_rate: float = 0.0  # while it was not waiting
+    waited: float = 0.0  # the share of the time in which it was held, or a retry was pausing
 
 
 def advise(stages: Sequence[StageRecord], cpus_in_use: float, own_cpu: float, cpus: int) -> str:
-    for paced in (each for each in stages if each.share_of_max_rate >= _NEARLY_ALL):
+    for paced in (each for each in stages if each.share_of_max_rate >= _NEARLY_ALL and each.waited < _MUCH):
         return f"the limit was the max_rate of {_title(paced)}: raise it"
     if own_cpu >= _NEARLY_ALL:
         return "the limit was the supervisor, which has one core: make the items larger and fewer, or join stages"
@@ -31,6 +33,11 @@ def advise(stages: Sequence[StageRecord], cpus_in_use: float, own_cpu: float, cp
     facts = f"{_title(top)} was busy {min(top.busy, 1):.0%} of the time"
     if cpus_in_use >= _NEARLY_ALL * cpus:
         return f"the limit was the {counted(cpus, 'CPU')}, and {facts}: make its calls cheaper, or add CPUs"
+    if top.busy < _BUSY and (waiting := max(stages, key=lambda each: each.waited)).waited >= _MUCH:
+        share = f"{min(waiting.waited, 1):.0%} of the time"
+        return f"the limit was what {_title(waiting)} calls, as it waited to try again for {share}: set its max_rate, or ask for a higher limit"
+    for paced in (each for each in stages if top.busy < _BUSY and each.share_of_max_rate >= _BUSY):
+        return f"the limit was the max_rate of {_title(paced)}: raise it"
     if top.busy < _BUSY:
         return f"the limit was the source, as even {facts}: if work was waiting, move its slow part to a stage"
     if top.is_sink:

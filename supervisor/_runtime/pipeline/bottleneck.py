@@ -1,5 +1,6 @@
 """Measuring a whole run, to say afterwards what has limited it."""
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -37,7 +38,8 @@ class BottleneckFinder:
             workers=stage.size,
             most=policy.least_workers and len(stage.spec.names),
             is_sink=policy.is_sink,
-            share_of_max_rate=ledger.done / policy.batch / seconds / policy.stage.max_rate
-            if policy.stage.max_rate
-            else 0,
+            share_of_max_rate=ledger.pacer.calls
+            / max(seconds - ledger.pacer.waited, 1)
+            / (policy.stage.max_rate or math.inf),
+            waited=ledger.pacer.waited / seconds,
         )

@@ -12,10 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import supervisor
-from supervisor import DROP, Pipeline, Retry, Stage, Unique
+from supervisor import DROP, Pipeline, Retry, SharedPipeline, Stage, Unique
 from supervisor._child.memory.item_keys import digester
 from supervisor._child.memory.key_set import KeySet
 from supervisor._child.workers.retry_after import seconds_to_wait
+from supervisor._core.tuning.advice import StageRecord, advise
 from tests.daemon.memory.memory_callables import Numbers, SavedNumbers, Sum, last_digit, once
 
 ROWS = list(map(str, range(300)))
@@ -94,6 +95,8 @@ def test_a_reason_may_be_kept_in_a_constant():
     odd = DROP("odd")
     assert (odd, repr(odd)) == (DROP, "supervisor.DROP('odd')")
     assert run(range(5), Stage(lambda n: odd if n % 2 else n, name="s"))[1].dropped == {"s": {"odd": 2}}
+    with SharedPipeline(Stage(lambda n: odd if n % 2 else n), Stage(abs)) as shared:
+        assert asyncio.run(shared.run(1)) is DROP
 
 
 def banned_once(number, folder):
@@ -106,6 +109,10 @@ def banned_once(number, folder):
 def test_retry_holds_the_stage_and_costs_no_retry_and_no_timeout(tmp_path):
     times, _ = run(range(50), Stage(banned_once, kwargs={"folder": tmp_path}, timeout=0.4))
     assert min(times[5:]) >= float((tmp_path / "until").read_text())
+
+
+def test_the_source_is_not_blamed_for_a_wait():
+    assert "waited to try again for 60%" in advise([StageRecord("fetch", 0.1, 1, waited=0.6)], 0.1, 0.1, 4)
 
 
 class Busy(BaseHTTPRequestHandler):
