@@ -16,6 +16,8 @@ nav:
       - guides/formats.md
       - guides/tuning.md
       - guides/daemon.md
+      - guides/memory.md
+      - guides/services.md
       - guides/queues.md
       - guides/stacks.md
       - guides/systemd.md

@@ -5,6 +5,8 @@ import os
 import time
 from itertools import count, cycle, islice
 
+import supervisor
+
 
 def record(number):
     return json.dumps({"id": number, "name": f"user {number}", "score": number / 7, "note": "x" * 120})
@@ -52,3 +54,40 @@ def expand(record):
 def total(batch):
     """Its result shows where the batch began and ended."""
     return {"first": batch[0], "last": batch[-1], "sum": sum(number for number, _ in batch)}
+
+
+def sift(part):
+    supervisor.count("parts")
+    return supervisor.DROP("eleventh") if part[0] % 11 == 0 else part
+
+
+def scrambled(part):
+    """Every fifth or so has the key of an earlier one, which may be far back."""
+    return (part[0] // 2 if part[0] % 5 == 0 else part[0]), part[1]
+
+
+def group_of(part):
+    return part[0] % 13
+
+
+class Chain:
+    """A result depends on every earlier part of its group, and on their order."""
+
+    def __init__(self):
+        self.sums = {}
+
+    def __call__(self, part):
+        self.sums[group_of(part)] = checksum = hash((self.sums.get(group_of(part), 0), *part)) % 10**9
+        return [checksum, part[1]]
+
+
+class Last:
+    def __init__(self):
+        self.count = 0
+
+    def __call__(self, result):
+        self.count += 1
+        return supervisor.DROP("ninth") if self.count % 9 == 0 else result
+
+    def close(self):
+        yield {"results": self.count}

@@ -25,6 +25,10 @@ class Folder:
         if self.start(*arguments).wait():
             raise RuntimeError(self.log)
 
+    def command(self, name: str) -> int:
+        command = [sys.executable, "-m", "supervisor", name, self.file, "--state-dir", self.state]
+        return subprocess.run(command, capture_output=True).returncode
+
     @property
     def log(self) -> str:
         return (self.path / "log").read_text()

@@ -35,5 +35,8 @@ class Database:
                 [(file, row, sensor, celsius) for row, (sensor, celsius) in enumerate(readings, 1)],
             )
 
+    def flush(self) -> None:
+        """It holds no rows: each call has committed its own."""
+
     def close(self) -> None:
         self.connection.close()

@@ -31,6 +31,8 @@ STAGE_OPTIONS = {
     "max_rate": [None] * 8 + [2000],
     "on_error": ["stop", "skip"],
     "max_skipped": [100, 100, math.inf, math.inf, 0, 1, 2],
+    "max_wait": [3600, 0],
+    "outage_after": [50, 50, math.inf],
     "recycle_after": [None] * 15 + [1, 3, 100],
     "recycle_above": [None] * 20 + [1, 2**40, 2**40],
     "preload": [False] * 5 + [True],
@@ -46,6 +48,7 @@ PIPELINE_OPTIONS = {
 }
 EXEMPT = {
     "call": "made from the sort and the decorators",
+    "key": "drawn in test_random_memory, with stages that remember",
     "ray": "needs a cluster",
 }
 

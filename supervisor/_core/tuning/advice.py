@@ -34,8 +34,8 @@ def advise(stages: Sequence[StageRecord], cpus_in_use: float, own_cpu: float, cp
     if cpus_in_use >= _NEARLY_ALL * cpus:
         return f"the limit was the {counted(cpus, 'CPU')}, and {facts}: make its calls cheaper, or add CPUs"
     if top.busy < _BUSY and (waiting := max(stages, key=lambda each: each.waited)).waited >= _MUCH:
-        share = f"{min(waiting.waited, 1):.0%} of the time"
-        return f"the limit was what {_title(waiting)} calls, as it waited to try again for {share}: set its max_rate, or ask for a higher limit"
+        facts = f"it waited to try again for {min(waiting.waited, 1):.0%} of the time"
+        return f"the limit was what {_title(waiting)} calls, as {facts}: set its max_rate, or get a higher limit"
     for paced in (each for each in stages if top.busy < _BUSY and each.share_of_max_rate >= _BUSY):
         return f"the limit was the max_rate of {_title(paced)}: raise it"
     if top.busy < _BUSY:
