@@ -66,19 +66,20 @@ def scrambled(part):
     return (part[0] // 2 if part[0] % 5 == 0 else part[0]), part[1]
 
 
-def group_of(part):
-    return part[0] % 13
+def group_of(result):
+    return result["sum"] % 13
 
 
 class Chain:
-    """A result depends on every earlier part of its group, and on their order."""
+    """A result depends on every earlier one of its group, and on their order."""
 
     def __init__(self):
         self.sums = {}
 
-    def __call__(self, part):
-        self.sums[group_of(part)] = checksum = hash((self.sums.get(group_of(part), 0), *part)) % 10**9
-        return [checksum, part[1]]
+    def __call__(self, result):
+        group = group_of(result)
+        self.sums[group] = hash((self.sums.get(group, 0), result["sum"]))
+        return result | {"chain": self.sums[group]}
 
 
 class Last:

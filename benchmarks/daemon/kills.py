@@ -55,13 +55,13 @@ WITH_MEMORY = TOML.replace(
     key = "daemon_jobs:scrambled"
     retries = 9
     [[stage]]
+    call = "daemon_jobs:total"
+    batch = 23
+    [[stage]]
     call = "daemon_jobs:Chain"
     key = "daemon_jobs:group_of"
     workers = 2
     retries = 9
-    [[stage]]
-    call = "daemon_jobs:total"
-    batch = 7
     [[stage]]
     call = "daemon_jobs:Last"
     [dropped]

@@ -118,8 +118,8 @@ class Checkpointer:
 
     def on_activity(self) -> None:
         self._standstill.wake()
-        if self._dropped is not None and self._dropped.early and not self._engine.flow.is_frozen:
-            self._dropped.give(self._standstill.first_undecided())
+        if self._dropped is not None and self._dropped.has_many:
+            self._standstill.pass_dropped_on()
         if self._is_following and not self._timer.is_set:
             self._timer.set(_SAVE_SECONDS)
 
@@ -358,6 +358,7 @@ class Checkpointer:
         return not (is_busy or self._standstill.is_called_off or self._engine.flow.finished)
 
     def _save_if_due(self) -> None:
+        self._standstill.pass_dropped_on()
         self.note(())
         if not self._is_following or self.skips.being_redone:
             return

@@ -16,6 +16,7 @@ from supervisor._core.dataflow.chunk import INTS, PICKLES, SHARED, Chunk, source
 from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.flow import Flow
 from supervisor._core.dataflow.policy import Policy
+from supervisor._core.dataflow.sizing import BUNDLE_WEIGHT
 from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.drop import DROPPED
@@ -49,12 +50,17 @@ class DroppedRows:
         self._flow.begin(items.chunk_of(b""), time.monotonic())  # no worker ever takes this source
         self._backlog = self._flow.backlogs[1]
         self._given = 0
+        self._weight = 0  # of the bundles whose drops have come since the last were given
         self._timer = Timer(engine.group.reactor, self.pump)
         self.worker_set = WorkerSet(engine.group, engine.arena_owner, self._flow.ledgers[1], spec, self)
 
     @property
     def is_at_rest(self) -> bool:
         return self._flow.is_empty
+
+    @property
+    def has_many(self) -> bool:
+        return self._weight >= BUNDLE_WEIGHT
 
     @property
     def has_finished(self) -> bool:
@@ -66,6 +72,7 @@ class DroppedRows:
             return
         pieces, number, size = list(self._pieces_of(bundle.items)), self._engine.worker_sets.index(stage), bundle.batch
         is_list = stage.ledger.policy.stage.batch is not None and not stage.ledger.policy.counts_singly
+        self._weight += sum(chunk.weight for chunk in bundle.items)
         for call, (_, name, reason) in drops:
             index, own = source_index(bundle.origins[call]), pieces[call * size : (call + 1) * size]
             copies = [(kind, data if kind in (INTS, SHARED) else bytes(data)) for kind, data in own]
@@ -74,6 +81,7 @@ class DroppedRows:
     def give(self, before: float, *, is_all_for_now: bool = False) -> None:
         """Send on the rows of the items before that index."""
         self._flow.source_limit = 0 if is_all_for_now else math.inf
+        self._weight = 0
         self.early.sort(key=itemgetter(0, 1, 2))
         if count := bisect_left(self.early, before, key=itemgetter(0)):
             pickles = [pickle.dumps(_Record(row[3])) for row in self.early[:count]]

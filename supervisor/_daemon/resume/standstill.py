@@ -89,6 +89,10 @@ class Standstill:
         self._cost += time.monotonic() - began
         return not self.has_ended
 
+    def pass_dropped_on(self) -> None:
+        if self._dropped is not None and self._dropped.early and not self._engine.flow.is_frozen:
+            self._dropped.give(self.first_undecided())
+
     def first_undecided(self) -> float:
         """The index of the first item that a stage may yet drop."""
         flow = self._engine.flow
