@@ -261,9 +261,9 @@ class PipelineRun(ProcessRun):
     def _plan_dropped(self, engine: Engine, start: Start) -> DroppedRows | None:
         if (config := self.config).dropped is None:
             return None
-        written = memories.dropped_so_far(start.memories)
-        policy, spec = plan_dropped(config, written if config.resume else None)
-        return DroppedRows(engine, policy, spec, output_of(replace(config, sink=config.dropped)), written)
+        written = memories.dropped_so_far(start.memories, output := output_of(replace(config, sink=config.dropped)))
+        policy, spec = plan_dropped(config, written if config.resume or start.checkpoint else None)
+        return DroppedRows(engine, policy, spec, output, written)
 
     def _prepare_stages(self, engine: Engine, start: Start) -> None:
         config, stages = self.config, memories.stages_of(engine, self._dropped)

@@ -4,9 +4,11 @@ Its file lists them in the order in which they came. The hash table beside it ha
 made from that list again.
 """
 
+import fcntl
 import os
 import struct
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from supervisor._child.context import heartbeat
@@ -28,6 +30,8 @@ class KeySet:
         """Of the digests in the file, the first `size` stay."""
         self.path, self.size = path, size
         self._list = open(path, "a+b")  # noqa: SIM115
+        with suppress(OSError):  # not every file system has locks
+            fcntl.flock(self._list, fcntl.LOCK_EX)  # the worker of a run that was just killed may still be writing
         if self._list.seek(0, os.SEEK_END) < size * DIGEST_BYTES:
             raise OSError(f"{path} no longer has the {size:,} keys that were written to it; start over with --fresh")
         self._list.truncate(size * DIGEST_BYTES)

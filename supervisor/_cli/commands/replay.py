@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, cast
 
 from supervisor._child import context
@@ -151,13 +152,17 @@ def _pose_as_worker(config: Config, kept: KeptCall, stage: Stage | None) -> None
 
 
 async def _call(work: Work, items: list[Any], shown: "_Shown", *, steps_in: bool) -> None:
+    assert context.this_process is not None
+    scratch = TemporaryDirectory()
+    context.this_process.memory_folder = scratch.name
     work.build()
     try:
         if steps_in:
             _stop_in_users_code()
         await work.make_calls(work.call, items, shown)
     finally:
-        await work.close()
+        with scratch:
+            await work.close()
 
 
 class _Shown(NamedTuple):

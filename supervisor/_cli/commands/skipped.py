@@ -91,7 +91,7 @@ def _skipped_calls(folder: Path, cause: str | None, *, with_rows: bool) -> Itera
                     "item": call.failure.item,
                     "cause": gist(call.failure),
                     "group": cause_of(call.failure),
-                    "rows": list(map(_row, call.items)),
+                    "rows": list(map(_row, call.items)) if call.stage else [],  # a malformed line cannot be masked
                     "files": [file.place for file in call.files],
                     "rejected": call.fate == "rejected",
                     "failure": asdict(call.failure),
@@ -111,7 +111,8 @@ def _row(item: KeptItem) -> Any:
     """None unless it is plain data."""
     with suppress(pickle.UnpicklingError, TypeError, ValueError, RecursionError):
         row = _DataOnly(io.BytesIO(item.parts[0])).load()
-        return _masked(json.loads(json.dumps(row, default=str)), secrets_in(row))
+        if not isinstance(row, bytes):  # as one that a file sink has refused is
+            return _masked(json.loads(json.dumps(row, default=str)), secrets_in(row))
     return None
 
 

@@ -141,6 +141,7 @@ class Ledger:
 
     def remove(self, worker: Worker, now: float) -> None:
         self.lanes.remove(worker)
+        self.unreported = None
         for lane in worker.lanes:
             self.vacate(lane, now)
 

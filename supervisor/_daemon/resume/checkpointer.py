@@ -102,6 +102,7 @@ class Checkpointer:
             self.receipt, self._saved, self.position = Receipt(checkpoint.written), checkpoint, checkpoint.position
             self._totals = CommittedTotals(totals.copy())
             self._engine.group.findings.totals = totals.copy()
+            self._standstill.was_needed = bool(remembered.leftovers)
             memories.restore_leftovers(remembered, self._engine, self._dropped, self._positions)
         self._finished_shards = self.receipt.written.shard
         if self._folders is not None:
@@ -378,7 +379,7 @@ class Checkpointer:
         if not self._has_failed_to_write:
             self._has_failed_to_write = self._store.is_needed
             dropped_output = self._dropped.output if self._dropped and update.memories is not None else None
-            dropped = memories.dropped_so_far(update.memories or Memories())
+            dropped = memories.dropped_so_far(update.memories or Memories(), dropped_output)
             if dropped_output is not None:
                 store.sync(dropped_output, dropped)
             store.apply(update, self._output)

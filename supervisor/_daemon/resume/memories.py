@@ -12,7 +12,7 @@ from supervisor._daemon.resume.dropped_rows import DroppedRows
 from supervisor._daemon.resume.positions import Positions
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.workers.worker_set import WorkerSet
-from supervisor._state.records import KeptItem, Memories, UnusableState
+from supervisor._state.records import KeptItem, Memories, Output, UnusableState
 from supervisor._wire import notes
 
 _CHOICE = "change it back, give --accept-changes to go on without that, or start over with --fresh"
@@ -22,8 +22,14 @@ def stages_of(engine: Engine, dropped: DroppedRows | None) -> list[WorkerSet]:
     return [*engine.worker_sets[1:], *([dropped.worker_set] if dropped else [])]
 
 
-def dropped_so_far(memories: Memories) -> Written:
-    return Written(*memories.leftovers.get("dropped_written", ()))
+def dropped_so_far(memories: Memories, output: Output | None) -> Written:
+    name, *written = memories.leftovers.get("dropped_written", [None])
+    return Written(*written) if output is not None and name == output.path.name else Written()
+
+
+def note_dropped(output: Output | None, written: Written) -> dict[str, Any]:
+    """For the leftovers."""
+    return {} if output is None else {"dropped_written": (output.path.name, *written)}
 
 
 def gather(engine: Engine, dropped: DroppedRows | None, positions: Positions) -> Memories:
@@ -44,7 +50,7 @@ def gather(engine: Engine, dropped: DroppedRows | None, positions: Positions) ->
         "closed": [name for name, each in stages.items() if each.memory.has_closed],
     }
     if dropped is not None:
-        leftovers |= {"dropped": dropped.early.copy(), "dropped_written": tuple(dropped.written)}
+        leftovers |= {"dropped": dropped.early.copy(), **note_dropped(dropped.output, dropped.written)}
     return Memories(states, {name: _shape_of(each) for name, each in stages.items()}, leftovers)
 
 

@@ -21,6 +21,7 @@ _LONGEST_EMPTYING = 10.0  # that counts; a longer one has waited for one slow it
 class Standstill:
     def __init__(self, engine: Engine, dropped: DroppedRows | None) -> None:
         self.due_at = 0.0
+        self.was_needed = False  # by an earlier run, whose leftovers only another one replaces
         self.is_called_off = False  # if it has not begun
         self._engine = engine
         self._dropped = dropped
@@ -33,7 +34,7 @@ class Standstill:
 
     @property
     def is_needed(self) -> bool:
-        return self._dropped is not None or any(each.memory.must_be_asked for each in self._stages)
+        return self.was_needed or self._dropped is not None or any(each.memory.must_be_asked for each in self._stages)
 
     @property
     def has_ended(self) -> bool:

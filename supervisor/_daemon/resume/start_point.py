@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +13,7 @@ from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.wording import some
 from supervisor._core.report import Totals
 from supervisor._daemon.resume.changes import changed_settings, code_as_it_is, digest, settings_of
+from supervisor._daemon.resume.memories import note_dropped
 from supervisor._state.claim import Claim
 from supervisor._state.records import Checkpoint, Job, Memories, OtherOutput, Output, UnusableState, Update
 
@@ -85,8 +87,7 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
     job = store.job()
     is_replacing = _is_replacing(store, job, claim)
     output = claim.partial if claim and is_replacing else output_of(config)
-    if output is not None and output.commits_only_whole and not output.is_sharded:
-        raise UnusableState(f"nothing can be appended to {output.path}; give the sink shard_rows, and another name")
+    _refuse_to_append_to(output)
     stored = store.checkpoint(output)
     if stored is None:
         stored = Checkpoint(written=_found_in(output))
@@ -96,7 +97,16 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
             raise UnusableState(f"the items in {store.path} were skipped with another kind of sink; change it back")
         store.go_back_to(stored.position)
     code = code_as_it_is(job.code, config.folder)
-    return Start(stored, is_replacing, code=code, memories=store.memories.read(), totals=store.memories.totals())
+    memories = store.memories.read()
+    if stored.identity is None and (dropped := output_of(replace(config, sink=config.dropped))) is not None:
+        _refuse_to_append_to(dropped)
+        memories = memories._replace(leftovers=note_dropped(dropped, _found_in(dropped)) | {**memories.leftovers})
+    return Start(stored, is_replacing, code=code, memories=memories, totals=store.memories.totals())
+
+
+def _refuse_to_append_to(output: Output | None) -> None:
+    if output is not None and output.commits_only_whole and not output.is_sharded:
+        raise UnusableState(f"nothing can be appended to {output.path}; give the sink shard_rows, and another name")
 
 
 def _is_replacing(store: "Store", job: Job, claim: Claim | None) -> bool:

@@ -113,7 +113,10 @@ class CallFailures:
         self._on_verdict(Verdict.STOP, culprit, evidence)
 
     def _charge(self, call: Bundle, evidence: Evidence, *, may_retry: bool = True) -> Verdict:
+        is_outage = self._setbacks.is_outage
         verdict = self._ledger.charge(call, time.monotonic(), may_retry=may_retry)
+        if verdict is Verdict.STOP and is_outage:  # its calls are not skipped, so they are never too many
+            verdict, self._ledger.skipped_calls = Verdict.SKIP, self._ledger.skipped_calls + 1
         if verdict is Verdict.RETRY:
             log_failure(
                 "warning",

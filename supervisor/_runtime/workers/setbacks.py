@@ -58,6 +58,12 @@ class Setbacks:
         seconds = self._ledger.pacer.held_until - time.monotonic()
         return (seconds, self._reason) if seconds > 0 and self._reason else None
 
+    @property
+    def is_outage(self) -> bool:
+        """One that a daemon is waiting out."""
+        self._note_successes()
+        return self._rounds > 0
+
     def begin_pass(self) -> None:
         self._failures = 0
         self.undecided.clear()

@@ -54,7 +54,9 @@ def test_a_daemon_outlasts_an_outage(daemon):
     (daemon.folder / "in").mkdir()
     for number in range(20):
         (daemon.folder / f"in/{number:02}").touch()
-    daemon.resumable('files = "in/*", watch = true', f'call = "jobs:fetch", outage_after = 5, {SKIPS}')
+    daemon.resumable(
+        'files = "in/*", watch = true', 'call = "jobs:fetch", outage_after = 5, on_error = "skip", max_skipped = 5'
+    )
     daemon.start()
     daemon.wait_for("trying again in", times=2)
     daemon.fix()

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.processes import wait_until
+from benchmarks.daemon.kills import survive
+from tests.processes import wait_for_orphans, wait_until
 
 ROWS = [str(n) for n in (*range(400), *range(200))]
 LINES = 'lines = "in.txt"'
@@ -126,3 +127,35 @@ def test_a_stage_knows_its_rows_place(daemon):
     write_rows(daemon, ["a", "", "b"])
     daemon.resumable(LINES, "same", "place", top="")
     assert (daemon.run(), daemon.lines_of()) == (0, ["in.txt, line 1", "in.txt, line 3"])
+
+
+@pytest.mark.parametrize("top", ["resume = true", ""])
+def test_a_redo_adds_to_the_dropped_rows(daemon, top):
+    write_rows(daemon, [f'{{"id": {n}}}' for n in (0, 3, 10, 4, 30)])
+    stages = 'call = "jobs:refuse", on_error = "skip"', 'call = "builtins:str"', "sift"
+    daemon.resumable('jsonl = "in.txt"', *stages, top=f'{top}\ndropped = {{ jsonl = "dropped.jsonl" }}')
+    assert daemon.run() == 0
+    daemon.fix()
+    assert (daemon.run("--only-skipped"), daemon.lines_of()) == (0, ["3", "4"]), daemon.log
+    assert [each["row"] for each in daemon.lines_of("dropped.jsonl")] == ["0", "30", "10"]
+
+
+def test_a_daemon_redoes_with_its_state(daemon):
+    (inbox := daemon.folder / "in").mkdir()
+    stages = 'call = "jobs:fetch", on_error = "skip"', "Numbers"
+    daemon.resumable('files = "in/*", watch = true', *stages, top='resume = true\ndropped = { call = "jobs:Flushing" }')
+    (inbox / "a1").touch()
+    daemon.start()
+    daemon.wait_for_status(committed=1)
+    daemon.fix()
+    assert daemon.command("skipped", "--redo").returncode == 0
+    daemon.kill()
+    (inbox / "b1").touch()
+    daemon.start()
+    daemon.wait_for_status(committed=2)
+    assert (daemon.lines_of(), daemon.skipped()) == (["in/a1:1", "in/b1:2"], [])
+
+
+def test_random_kills_and_reloads_change_no_byte_and_no_total(tmp_path, request):
+    survive(tmp_path, 50 if request.config.getoption("--long") else 3, seed=0, has_memory=True)
+    wait_for_orphans()
