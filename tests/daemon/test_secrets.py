@@ -113,7 +113,7 @@ def test_a_skip_shows_none(job):
     write(job, stage("raise", ', retries = 1, on_error = "skip"').replace('jsonl" }', 'jsonl", on_error = "skip" }'))
     with open(job.folder / "in.jsonl", "a") as file:
         file.write(f'{{"user": "kim", "token": "{SECRET}-cut\n')
-    assert job.run() == 0
+    assert job.run() == 1  # as nothing else is left
     assert len(job.report["skipped"]) == 2
     assert (job.root / "alerts").exists()
     all_that_is_shown(job, "skipped --json")
@@ -130,7 +130,7 @@ def test_a_skip_shows_none(job):
 def test_a_malformed_line_shows_none_that_is_far_from_its_name(job, kind, text):
     (job.folder / "in").write_text(text)
     write(job, f'source = {{ {kind} = "in", on_error = "skip" }}')
-    assert job.run() == 0
+    assert job.run() == (kind == "jsonl")  # which has no other line
     all_that_is_shown(job, "skipped --json")
 
 
