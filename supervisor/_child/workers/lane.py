@@ -226,7 +226,7 @@ class Lane:
             sort = protocol.RETRIED if isinstance(error, self._work.retry_on) else protocol.NOT_RETRIED
             sort = protocol.OF_THE_WHOLE_LIST if isinstance(error, OneForMany) else sort
             if self._has_marks:
-                from supervisor._child.workers.retry_after import seconds_to_wait
+                from supervisor._child.retry_after import seconds_to_wait
 
                 if (wait := seconds_to_wait(error, heeds_headers=bool(self._work.stage.retries))) is not None:
                     sort, detail = protocol.ASKED_TO_WAIT, wait

@@ -15,7 +15,7 @@ import supervisor
 from supervisor import DROP, Pipeline, Retry, SharedPipeline, Stage, Unique
 from supervisor._child.memory.item_keys import digester
 from supervisor._child.memory.key_set import KeySet
-from supervisor._child.workers.retry_after import seconds_to_wait
+from supervisor._child.retry_after import seconds_to_wait
 from supervisor._core.tuning.advice import StageRecord, advise
 from tests.daemon.memory.memory_callables import Numbers, SavedNumbers, Sum, last_digit, once
 
