@@ -5,19 +5,22 @@ import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from supervisor._api.consumer import Consumer
 from supervisor._api.own_source import prepare_source
 from supervisor._api.stream import Stream
-from supervisor._core.checks import check_seconds
+from supervisor._core.checks import check_choice, check_seconds
 from supervisor._core.options import Dispatch, PipelineOptions, Stage, check_dispatch
 from supervisor._core.report import Report
 from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.group.guard_start import Guard
 from supervisor._runtime.pipeline.layout import Ends, lay_out
 from supervisor._runtime.pipeline.stats import StageStats
-from supervisor._wire.shipping import ship
+from supervisor._runtime.program.code_uses import named_by
+from supervisor._runtime.program.program import Start
+from supervisor._wire.by_value.shipper import Shipper
 
 Source = Iterable[Any] | AsyncIterable[Any] | Callable[[], Any]
 
@@ -41,6 +44,8 @@ class Pipeline:
         drain: After a failure, the seconds allowed for delivering every result before the failed item.
         seed: Each process's seeds for `random`, numpy and torch derive from it. With `round_robin`, it repeats a run.
         trace: The file to which a timeline for Perfetto is written as the block is left.
+        start: `"fresh"` workers are new interpreters. With `"fork"` they are copies of the program, which share its
+            memory and have what does not pickle.
     """
 
     def __init__(
@@ -52,12 +57,15 @@ class Pipeline:
         drain: float = 0,
         seed: int | None = None,
         trace: str | os.PathLike[str] | None = None,
+        start: Start = "fresh",
     ) -> None:
         for stage in stages:
             if not isinstance(stage, Stage):
                 raise TypeError(f"a pipeline is made of stages: write Stage(...) around {stage!r}")
         check_seconds("grace", grace)
+        check_choice("start", start, *get_args(Start))
         self._stages = stages
+        self._forks = start == "fork"
         self._options = PipelineOptions(ordered=ordered, dispatch=dispatch, drain=drain, seed=seed)
         check_dispatch(stages, self._options)
         self._grace = grace
@@ -80,8 +88,14 @@ class Pipeline:
         """One pass over any iterable, or over what a function returns, which is called in the dispatching process."""
         if self._consumer is None or not self._is_open:
             raise RuntimeError("stream() works only inside `with pipeline:` or `async with pipeline:`")
-        prepared = prepare_source(source, ship, in_callers_thread=self._background is not None)
-        return Stream(self, self._consumer, self._background, prepared)
+        assert self._consumer.code is not None
+        shipper = Shipper(into_main=True)
+        prepared = prepare_source(source, shipper.ship, in_callers_thread=self._background is not None)
+        prefix, updates = self._consumer.code.begin_pass(
+            shipper.met if isinstance(prepared, bytes) else named_by(source)
+        )
+        prepared = prefix + prepared if isinstance(prepared, bytes) else prepared
+        return Stream(self, self._consumer, self._background, prepared, updates)
 
     async def __aenter__(self) -> Self:
         consumer = await self._prepare()(Group)
@@ -125,9 +139,13 @@ class Pipeline:
     def _prepare(self) -> Callable[[Callable[..., Group]], Awaitable[Consumer]]:
         if self._is_open:
             raise RuntimeError("this pipeline has been entered already")
-        options, layout = self._options, lay_out(self._stages, self._options, Ends())
+        options, layout = (
+            self._options,
+            lay_out(self._stages, self._options, Ends(follows_program=True, forks=self._forks)),
+        )
+        guard = Guard(forks=True) if self._forks else None  # in the program's own thread
         return lambda new_group: Consumer.open(
-            partial(new_group, grace=self._grace, seed=options.seed), layout, options.drain, self._trace
+            partial(new_group, grace=self._grace, seed=options.seed, guard=guard), layout, options.drain, self._trace
         )
 
     def _ask(self, question: Callable[[Consumer], Any]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import islice
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_args
 
 from supervisor._api.serving import Serving
 from supervisor._child.workers.pool_calls import Invoker, call_each
@@ -13,6 +13,7 @@ from supervisor._core.checks import check_choice, check_count
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import Stage
 from supervisor._runtime.loop.machine import usable_cpus
+from supervisor._runtime.program.program import Start
 from supervisor._runtime.requests.futures import results_in_order
 from supervisor._runtime.requests.pool_runner import PoolRunner, PoolStats
 
@@ -44,6 +45,8 @@ class Pool(Serving[PoolRunner], Executor):
         recycle_above: Replace a worker that a call leaves with more than this many bytes of private memory.
         preload: Import the initializer's module once, and fork the workers from that.
         max_pending: With this many calls queued or running, another raises `Overloaded`.
+        start: `"fresh"` workers are new interpreters. With `"fork"` they are copies of the program, which share its
+            memory and have what does not pickle.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Pool(Serving[PoolRunner], Executor):
         recycle_above: int | None = None,
         preload: bool = False,
         max_pending: int | None = None,
+        start: Start = "fresh",
     ) -> None:
         workers = usable_cpus() if max_workers is None else max_workers
         if isinstance(workers, int) and workers <= 0:
@@ -68,6 +72,7 @@ class Pool(Serving[PoolRunner], Executor):
         if isinstance(initargs, str | bytes) or not isinstance(initargs, Iterable):
             raise TypeError(f"initargs must be a tuple of arguments, not {initargs!r}")
         check_choice("kill_on_cancel", kill_on_cancel, True, False)
+        check_choice("start", start, *get_args(Start))
         if max_pending is not None:
             check_count("max_pending", max_pending)
         stage = Stage(
@@ -79,7 +84,11 @@ class Pool(Serving[PoolRunner], Executor):
             preload=preload,
         )
         setup = None if initializer is None else (initializer, tuple(initargs), dict[str, Any]())
-        super().__init__(partial(PoolRunner, stage, workers, setup, max_pending or math.inf, kills=kill_on_cancel))
+        super().__init__(
+            partial(
+                PoolRunner, stage, workers, setup, max_pending or math.inf, kills=kill_on_cancel, forks=start == "fork"
+            )
+        )
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `fn(*args, **kwargs)` in a worker, and return its result. A coroutine that it gives is awaited there."""

@@ -63,6 +63,8 @@ class Serving(Generic[R]):
         if self._runner is not None and self._runner.pid == os.getpid() and isinstance(error, _INTERRUPTIONS):
             self._runner.stop()
         self.shutdown()
+        if self._runner is not None and error is None:
+            self._runner.look_budget.check()
         return False
 
     async def __aenter__(self) -> Self:
@@ -90,6 +92,8 @@ class Serving(Generic[R]):
         else:
             self._runner.shut_down()
         await self._runner.wait_until_ended()
+        if error is None:
+            self._runner.look_budget.check()
 
     def _start_in_the_background(self) -> R:
         with self._lock:

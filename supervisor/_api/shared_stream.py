@@ -75,6 +75,7 @@ class _Reader:
 
     def __init__(self, runner: SharedRunner, items: Items, loop: asyncio.AbstractEventLoop | None) -> None:
         self._runner = runner
+        runner.take_up_changes()
         self._chunks = _chunks_of(items, runner.pack, loop or runner.loop)
         self._stream: OpenStream | None = None
 

@@ -23,13 +23,18 @@ class Stream(BaseStream):
     """The results of one pass. It ends when the loop over it does, also by `break`."""
 
     def __init__(
-        self, owner: object, consumer: Consumer, background: Background | None, source: bytes | OwnSource
+        self,
+        owner: object,
+        consumer: Consumer,
+        background: Background | None,
+        source: bytes | OwnSource,
+        updates: list[bytes | None],
     ) -> None:
         self._owner = owner  # whose collection would close the consumer
         self._consumer = consumer
         self._background = background
         self._source = source
-        self._updates = [each.update() for each in consumer.code]
+        self._updates = updates
         self._is_complete = False
 
     def __iter__(self) -> Generator[Any, None, None]:

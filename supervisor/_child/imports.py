@@ -1,12 +1,17 @@
-"""Our imports in a child, kept safe from a user's `queue.py` on the path."""
+"""Imports in a child: ours, kept safe from a user's `queue.py` on the path, and a way to take part in theirs."""
 
 import importlib
+import os
 import sys
 from _thread import RLock
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+from typing import Any
 
 _OWN_PATH = list(sys.path)
 _importing = RLock()
+_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 def boot_code(statement: str) -> str:
@@ -25,3 +30,50 @@ def import_own(name: str) -> ModuleType:
             finally:
                 sys.path[:] = users_path
     return importlib.import_module(name)
+
+
+def is_own_file(module: str, path: object) -> bool:
+    """Of the user's own code: not the standard library, an installed package or ours."""
+    if not isinstance(path, str) or module.partition(".")[0] in ("supervisor", "__main__", "__mp_main__"):
+        return False
+    return not (
+        path.startswith(_LIBRARY) or path.endswith(".so") or "/site-packages/" in path or "/dist-packages/" in path
+    )
+
+
+class ImportWatcher:
+    """Once installed, it `execute`s each module that it `wants`."""
+
+    def wants(self, name: str) -> bool:
+        return True
+
+    def execute(self, loader: Any, module: ModuleType) -> None:
+        raise NotImplementedError
+
+    def install(self, *, behind_the_others: bool = False) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(sys.meta_path.index(PathFinder) if behind_the_others else 0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        return self.watched(self.find_behind(name, path, target)) if self.wants(name) else None
+
+    def find_behind(self, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
+        return next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+
+    def watched(self, spec: ModuleSpec | None) -> ModuleSpec | None:
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _WatchedLoader(self, spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _WatchedLoader:
+    def __init__(self, watcher: ImportWatcher, loader: Any) -> None:
+        self._watcher, self._loader = watcher, loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._watcher.execute(self._loader, module)

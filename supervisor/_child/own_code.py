@@ -5,9 +5,8 @@ import sys
 import zlib
 from contextlib import suppress
 
+from supervisor._child.imports import is_own_file
 from supervisor._wire.named import Named, copied_folders
-
-_NOT_OWN = ("/site-packages/", "/dist-packages/")
 
 
 def checksums_of_own_code(call: Named) -> dict[str, int]:
@@ -20,7 +19,7 @@ def checksums_of_own_code(call: Named) -> dict[str, int]:
             path, top = object.__getattribute__(module, "__dict__").get("__file__"), name.partition(".")[0]
             if not isinstance(path, str) or top in sys.stdlib_module_names or top in ("supervisor", "__main__"):
                 continue
-            if top == package or not any(each in path for each in _NOT_OWN):
+            if top == package or is_own_file(name, path):
                 checksums[path.removeprefix(os.path.join(folder, ""))] = checksum_of_file(path)
     return checksums
 

@@ -5,11 +5,12 @@ that state, and each of the others derives its own from it.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
+
+from supervisor._child.imports import ImportWatcher
 
 
 class _Library(NamedTuple):
@@ -37,62 +38,58 @@ def seed_libraries(seed: int, salt: str | None) -> None:
         if name == "random":  # which reseeds itself in a fork, such as this preloaded worker
             sys.modules[name].setstate(_seeder.set_by_imports[name])
         _seeder.derive(name)
-    if _seeder not in sys.meta_path:
-        sys.meta_path.insert(0, _seeder)
+    _seeder.install()
 
 
-class _Seeder:
+def seed_from_the_program(seeds: dict[str, int], worker: object) -> None:
+    """By library. They take the place of the run's seed."""
+    _seeder.of_the_program = {name: seed_from(seed, worker) for name, seed in seeds.items()}
+    for name in seeds.keys() & sys.modules.keys() - _seeder.set_by_imports.keys():
+        _LIBRARIES[name].seed(sys.modules[name], _seeder.of_the_program[name])
+
+
+def salt() -> str | None:
+    return _seeder.salt
+
+
+def seed_from(*values: object) -> int:
+    from _blake2 import blake2b  # hashlib would load OpenSSL
+
+    return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest())
+
+
+class _Seeder(ImportWatcher):
     def __init__(self) -> None:
         self.seed = 0
         self.salt: str | None = None
+        self.of_the_program: dict[str, int] = {}
         self.set_by_imports: dict[str, Any] = {}
         self._before: dict[str, Any] | None = None  # the states, while an import is under way
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _LIBRARIES and (self._before is not None or name.partition(".")[0] in sys.stdlib_module_names):
-            return None
-        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
-        return spec
+    def wants(self, name: str) -> bool:
+        return name in _LIBRARIES or (self._before is None and name.partition(".")[0] not in sys.stdlib_module_names)
 
     def execute(self, loader: Any, module: ModuleType) -> None:
         name, is_outermost = module.__name__, self._before is None
-        before = self._before = _states() if self._before is None else self._before
+        before = self._before = global_states() if self._before is None else self._before
         try:
             loader.exec_module(module)
         finally:
             self._before = None if is_outermost else self._before
         if name in _LIBRARIES and hasattr(module, "seed"):  # a user's own `random.py` may not
-            _LIBRARIES[name].seed(module, self.seed)
+            _LIBRARIES[name].seed(module, self.of_the_program.get(name, self.seed))
             before[name] = _LIBRARIES[name].state(module)
-        for library, state in _states().items() if is_outermost else ():
+        for library, state in global_states().items() if is_outermost else ():
             if state != before.get(library, state):
                 self.set_by_imports[library] = state
                 self.derive(library)
 
     def derive(self, name: str) -> None:
         if self.salt is not None:
-            from hashlib import blake2b
-
-            digest = blake2b(repr((self.set_by_imports[name], self.salt)).encode(), digest_size=8).digest()
-            _LIBRARIES[name].seed(sys.modules[name], int.from_bytes(digest))
+            _LIBRARIES[name].seed(sys.modules[name], seed_from(self.set_by_imports[name], self.salt))
 
 
-class _WatchedLoader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        _seeder.execute(self._loader, module)
-
-
-def _states() -> dict[str, Any]:
+def global_states() -> dict[str, Any]:
     states = {}
     for name in _LIBRARIES.keys() & sys.modules.keys():
         with suppress(AttributeError):  # it is half imported, or a user's module of that name

@@ -69,6 +69,22 @@ def main_namespace() -> dict[str, Any]:
     return vars(sys.modules["__main__"])
 
 
+def annotations_of(definition: Any) -> dict[str, Any]:
+    """Its own. From Python 3.14 they are worked out on demand, and one that names what only a type checker
+    has is given as text."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        found = annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
+        if unknown := {name for name, each in found.items() if "ForwardRef(" in repr(each)}:
+            texts = annotationlib.get_annotations(definition, format=annotationlib.Format.STRING)
+            found |= {name: texts[name] for name in unknown}
+        return found
+    return dict(
+        vars(definition).get("__annotations__", {}) if isinstance(definition, type) else definition.__annotations__
+    )
+
+
 def token_of(definition: object) -> bytes:
     if definition not in _token_of:
         remember(definition, os.urandom(16))

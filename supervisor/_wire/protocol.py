@@ -79,6 +79,9 @@ DUMP_AND_DIE = signal.SIGRTMAX - 3
 TELL_STACKS, DUMP_STACKS = signal.SIGURG, signal.SIGWINCH
 STACKS_FILE = "supervisor stacks"
 
+# These variables are meant for the supervisor alone.
+NOT_INHERITED = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"})
+
 # A `logging` record is one line of standard error, however many lines its message has.
 NEWLINE_IN_RECORD = "\x1f"
 

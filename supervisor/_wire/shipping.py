@@ -32,6 +32,10 @@ class Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, definitions.KINDS):
             return NotImplemented if is_importable(obj) else definitions.reduce_definition(obj, _ship_with_item)
+        if type(obj) is object and id(obj) not in definitions.markers:
+            from supervisor._wire.by_value.markers import reduce_if_named
+
+            return reduce_if_named(obj)
         return definitions.reduce_marker(obj) if id(obj) in definitions.markers else reduce_value(obj)
 
 

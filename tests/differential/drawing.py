@@ -45,6 +45,7 @@ PIPELINE_OPTIONS = {
     "drain": [0, NEVER, NEVER],
     "seed": [None, 0, 2**40],
     "trace": [False, False, True],
+    "start": ["fresh", "fresh", "fresh", "fork"],
 }
 EXEMPT = {
     "call": "made from the sort and the decorators",

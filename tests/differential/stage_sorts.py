@@ -71,6 +71,31 @@ class AsyncWorker(Worker):
         note(self.plan, "closed")
 
 
+class Settings:
+    """With `PLANS`, what the program sets after this module's import."""
+
+    plans = None
+
+
+PLANS = {}
+
+
+def from_a_variable(item, key, salt=0):
+    return function(item, PLANS[key], salt)
+
+
+def from_an_attribute(item, key, salt=0):
+    return function(item, Settings.plans[key], salt)
+
+
+def set_in_the_module(call, plan):
+    key = max(PLANS, default=0) + 1
+    PLANS[key] = plan
+    PLANS.pop(key - 20, None)
+    Settings.plans = dict(PLANS)
+    return call, {"key": key}
+
+
 # From a plan, the callable and the `kwargs` that it needs.
 SORTS = {
     "function": lambda plan: (function, {"plan": plan}),
@@ -79,6 +104,8 @@ SORTS = {
     "partial": lambda plan: (functools.partial(function, plan=plan), {}),
     "bound method": lambda plan: (Holder(plan).method, {}),
     "cached": lambda plan: (cached, {"plan": plan}),
+    "module's variable": functools.partial(set_in_the_module, from_a_variable),
+    "class's attribute": functools.partial(set_in_the_module, from_an_attribute),
     "class": lambda plan: (Worker, {"plan": plan}),
     "async class": lambda plan: (AsyncWorker, {"plan": plan}),
     "coroutine": lambda plan: (coroutine, {"plan": plan}),

@@ -187,6 +187,7 @@ async def test_each_process_has_its_own_random_stream_and_a_seed_repeats_a_run()
 
 async def test_torch_is_seeded_too():
     torch = pytest.importorskip("torch", reason="torch is not installed")
+    torch.manual_seed(2**60)  # as the system's would be
     seeds = await run(
         range(2), Stage(lambda _: (torch.initial_seed(), current().seed), workers=2), dispatch="round_robin"
     )
@@ -225,13 +226,13 @@ def test_a_host_that_does_not_use_structlog_does_not_pay_for_it(tmp_path):
     assert ended.stderr.endswith(" [worker process 0] hello\n")
 
 
-async def test_each_worker_has_the_environment_of_its_own_start(monkeypatch):
+async def test_a_worker_and_its_replacement_follow_the_environment(monkeypatch):
     monkeypatch.setenv("EARLY", "1")
     async with Pool(1, recycle_after=2) as pool:
         assert await pool.run(os.getenv, "EARLY") == "1"
         monkeypatch.delenv("EARLY")
         monkeypatch.setenv("LATE", "2")
-        assert await pool.run(os.getenv, "LATE") is None
+        assert await pool.run(os.getenv, "LATE") == "2"
         assert [await pool.run(os.getenv, name) for name in ("EARLY", "LATE")] == [None, "2"]
 
 

@@ -117,6 +117,20 @@ SORTS = {
             checks = isinstance(row, HasNext), isinstance(row, Base)
             return row.next(), Shape(id=1), checks, Real().get(), Base.__abstractmethods__
     """,
+    "annotations": """
+        import dataclasses, pydantic, typing
+        if sys.version_info >= (3, 14):  # where they are lazy
+            exec(
+                "@dataclasses.dataclass\\nclass Node:\\n n: OnlyForTheChecker\\n rest: Node | None = None\\n"
+                "def first(node: list[OnlyForTheChecker]) -> int: return node.n"
+            )
+        else:
+            Node, first = dataclasses.make_dataclass("Node", ["n"], namespace={"__module__": __name__}), lambda x: x.n
+        class Row(pydantic.BaseModel):
+            n: int
+        def make(x): return Node(Row(n=str(x)))
+        def use(node): return first(node).n, typing.get_type_hints(Row)["n"], dataclasses.fields(node)[0].name
+    """,
     "instances that their class needs": """
         import dataclasses
         @dataclasses.dataclass(frozen=True)
@@ -270,19 +284,15 @@ def test_a_global_that_cannot_be_sent_is_named(tmp_path, value):
     assert "'shared', which helper uses, cannot be sent" in passes(tmp_path, script).stdout
 
 
-def test_what_code_finds_without_naming_it_is_told_of(tmp_path):
+def test_a_rank_is_told_of_what_its_code_finds_without_naming_it(tmp_path):
     script = """
         class Shape: pass
-        class Circle(Shape): pass
         def double(number): return 2 * number
-        def shapes(): return Shape.__subclasses__()
-        def by_name(name): return [globals().get(each) for each in [name]]
-        def evaluate(text): return eval(text)
-        with Pool(1) as pool:
-            for _ in range(2):
-                pool.submit(shapes).result(), pool.submit(by_name, "double").result()
-            assert "The script has 'double'" in pool.submit(evaluate, "double").exception().__notes__[-1]
-            assert len(pool.submit(evaluate, "misspelt").exception().__notes__) == 1
+        def look(_): return Shape.__subclasses__(), globals().get("double")
+        launch(look, count=1)
+        try: launch(lambda _: eval("double"), count=1)
+        except NameError as error: assert "The script has 'double'" in "".join(error.__notes__)
+        else: assert False
     """
-    warned = [line.partition(",")[0] for line in passes(tmp_path, script).stderr.splitlines()]
-    assert warned == ["supervisor: shapes uses __subclasses__()", "supervisor: by_name uses globals()"]
+    warned = sorted(line.partition(",")[0] for line in passes(tmp_path, script).stderr.splitlines() if " uses " in line)
+    assert warned == ["supervisor: look uses __subclasses__()", "supervisor: look uses globals()"]

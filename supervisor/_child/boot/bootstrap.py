@@ -24,6 +24,7 @@ from supervisor._child.control import Control
 from supervisor._child.imports import boot_code, import_own
 from supervisor._child.leaving import exit_quickly
 from supervisor._child.log_records import print_log_records
+from supervisor._child.program import arrival
 from supervisor._child.seeding import seed_libraries
 from supervisor._child.stopping import stopper
 from supervisor._child.tasks import function, script
@@ -193,6 +194,8 @@ def _become_python_child(spec: dict[str, Any], control: Control, fds: dict[str, 
     if spec["seeds_libraries"]:
         seed_libraries(identity.seed, spec["seed_salt"])
     context.this_process = Process(identity, control, page, fds)
+    if spec["role"] in ("worker", "preloader"):
+        arrival.arrive(spec, fds)
     return context.this_process
 
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from supervisor._child import context
 from supervisor._child.awaiting import outcome_of
+from supervisor._child.program import parcels, snapshot
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
-from supervisor._wire.by_value import parcels
 from supervisor._wire.items import PackedChunk
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def call_each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T
     return [outcome_of(function(*row)) for row in rows]
 
 
-def find_definition(key: int, edition: int, versions: dict[str, int], parcel: PackedChunk) -> Any:
+def find_definition(key: int, edition: int, versions: dict[str, parcels.Version], parcel: PackedChunk) -> Any:
     """A function or class that went by value. `versions` are those of the globals in its parcel."""
     kept_edition, definition = _kept.get(key, (None, None))
     if kept_edition != edition or not parcels.has(versions):
@@ -43,6 +43,12 @@ def find_definition(key: int, edition: int, versions: dict[str, int], parcel: Pa
         if len(_kept) > MAX_KEPT_DEFINITIONS:
             del _kept[next(iter(_kept))]
     return definition
+
+
+def follow(edition: int, packed: PackedChunk) -> None:
+    """Each call begins with this."""
+    if edition != snapshot.follower.snapshot.edition:
+        snapshot.take_in(edition, read_shared(packed))
 
 
 def make_function(template: FunctionType, closure: tuple[CellType, ...] | None) -> FunctionType:

@@ -107,9 +107,10 @@ class Work:
 
     def update(self, parcel: bytes) -> None:
         """Between passes. For a class, all that counts is what unpickling does to it and to `__main__`."""
-        new, kwargs = pickle.loads(parcel)
-        if not callables.is_class(self._declared):
-            self.call = self._with_key_check(callables.build(new, kwargs)[0])
+        changed = pickle.loads(parcel)
+        has_generators_under_way = self.role is Role.REQUESTS and callables.is_generator(self._declared)
+        if changed and not callables.is_class(self._declared) and not has_generators_under_way:
+            self.call = self._with_key_check(callables.build(*changed)[0])
 
     async def flush(self) -> None:
         if self.role is Role.CALL_SINK and callable(flush := getattr(self._instance, "flush", None)):

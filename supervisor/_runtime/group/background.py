@@ -51,9 +51,9 @@ class Background:
         """
         self._guard = Guard(forks=True)
 
-    def new_group(self, **options: Any) -> Group:
+    def new_group(self, *, guard: Guard | None = None, **options: Any) -> Group:
         """In its own thread."""
-        guard, self._guard = self._guard, None
+        guard, self._guard = guard or self._guard, None
         self._group = Group(guard=guard, **options)
         return self._group
 

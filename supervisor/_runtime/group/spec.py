@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-# They are meant for the supervisor alone.
-_NOT_INHERITED = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"})
+from supervisor._wire.protocol import NOT_INHERITED
 
 # Python started as a command shows its line on a crash, and its output as it is written.
 _COMMAND_DEFAULTS = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
@@ -51,7 +50,7 @@ class Spec:
     errand: bool = False  # ours, not the user's: it is in no log and no report
 
     def for_keeper(self, folder: Path | None, log_level: int) -> dict[str, Any]:
-        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        inherited = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
         defaults = _COMMAND_DEFAULTS if self.role == "command" else {}
         env = {name: value for name, value in {**defaults, **inherited, **self.env}.items() if value is not None}
         here = "/"
@@ -67,6 +66,7 @@ class Spec:
             "seeds_libraries": self.role == "worker",
             "seed_salt": self.seed_salt,
             "env": marshal.dumps(env, 2),  # in this version, equal dicts give equal bytes
+            "own_variables": list(self.env),
             "is_preloaded": False,
             "afresh": self.role != "command" and any(map(self._changes_start_up, self.env)),
             "cwd": cwd,

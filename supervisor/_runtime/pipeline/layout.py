@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from supervisor._core.dataflow.flow import SOURCE
 from supervisor._core.dataflow.policy import Policy, Role, Shards
+from supervisor._core.failure.hiding import remember
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import PipelineOptions, Stage, check_dispatch
 from supervisor._runtime.loop.machine import usable_cpus
-from supervisor._runtime.pipeline.stage_code import StageCode
 from supervisor._runtime.workers.worker_spec import Backend, WorkerSpec, worker_names
 from supervisor._wire.protocol import Assignment, options_of
 from supervisor._wire.shipping import ship
+
+if TYPE_CHECKING:
+    from supervisor._runtime.program.stage_code import PipelineCode
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -21,6 +24,8 @@ class Ends:
     """What the command line, or a server, puts at the two ends of a pipeline."""
 
     serves_requests: bool = False  # each item fails alone, and there is no source
+    follows_program: bool = False  # the stages are the Python API's, and not names in a file
+    forks: bool = False
     source_check: Callable[..., Any] | None = None  # imported as the dispatching process starts
     source_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdin": 0}
     max_pending: int | None = None
@@ -42,7 +47,7 @@ class Layout:
     source: WorkerSpec
     stages: list[tuple[Policy, WorkerSpec]]  # the sink last
     has_sink: bool
-    code: list[StageCode]
+    code: "PipelineCode | None"  # if it follows the program
     memory_folder: str
     is_folder_temporary: bool
 
@@ -56,7 +61,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
         raise ValueError(f"a pipeline can have at most {MAX_WORKERS} workers, not {sum(counts)}")
     longest_timeout = max((stage.timeout for stage in every if stage.timeout), default=None)
     laid_out: list[tuple[Policy, WorkerSpec]] = []
-    code: list[StageCode] = []
+    assignments = []
     folder = ends.memory_folder or os.path.abspath(
         f"{os.environ.get('TMPDIR') or '/tmp'}/supervisor-{os.urandom(8).hex()}"
     )
@@ -73,16 +78,27 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             or bool(stage.recycle_after or stage.recycle_above),
             memory_folder=None if ends.serves_requests else folder,
         )
-        code.append(StageCode(stage, assignment, shares_memory=stage.ray is None))
+        assignments.append(assignment)
+        remember(dict(stage.kwargs))
         spec = WorkerSpec(
             names=["sink process"] if policy.is_sink else worker_names(count, sum(counts[:number])),
             stage=_unique(stage.name, [spec.stage for _, spec in laid_out]),
-            assignment=code[-1].first,
+            assignment=b"",
             fds=ends.sink_fds if policy.is_sink else {},
             backend=_backend(stage),
             longest_timeout=longest_timeout,
         )
         laid_out.append((policy, spec))
+    code = None
+    if ends.follows_program:
+        from supervisor._runtime.program.stage_code import PipelineCode
+
+        are_local = [each.ray is None for each in every]
+        code = PipelineCode(every, assignments, are_local, is_seeded=options.seed is not None, forks=ends.forks)
+    pickled = code.first if code else map(ship, assignments)
+    laid_out = [
+        (policy, replace(spec, assignment=each)) for (policy, spec), each in zip(laid_out, pickled, strict=True)
+    ]
 
     dispatching = Assignment(
         options_of(SOURCE.stage, call=ends.source_check),

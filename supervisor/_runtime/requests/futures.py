@@ -32,11 +32,19 @@ _WOULD_DEADLOCK = (
 class PoolFuture(Future[T]):
     """Refuses a wait that could never end. If its call can be killed, it can be cancelled while it runs."""
 
-    def __init__(self, pool_thread: int | None, withdraw: Callable[[], object], *, killable: bool) -> None:
+    def __init__(
+        self,
+        pool_thread: int | None,
+        withdraw: Callable[[], object],
+        before_a_result: Callable[[], object],
+        *,
+        killable: bool,
+    ) -> None:
         super().__init__()
         self._pool_thread = pool_thread
         self._pid = os.getpid()
         self._withdraw = withdraw
+        self._before_a_result = before_a_result
         self._killable = killable
         self._has_begun = False
         self.add_done_callback(_pass_on_cancellation)
@@ -54,6 +62,7 @@ class PoolFuture(Future[T]):
         # The base class takes an exception that is falsy for none at all.
         error = self.exception(timeout)
         if error is None:
+            self._before_a_result()
             return super().result()
         try:
             raise error

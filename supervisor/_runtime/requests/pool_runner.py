@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from supervisor._child.workers.pool_calls import Invocation
+from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.options import Stage, name_of
 from supervisor._runtime.group.background import Background
+from supervisor._runtime.program.look_budget import LookBudget
+from supervisor._runtime.program.program import Program
+from supervisor._runtime.requests.call_packer import CallPacker
 from supervisor._runtime.requests.futures import AnyFuture, FutureRequest
 from supervisor._runtime.requests.runner import Runner
 from supervisor._runtime.workers.worker_spec import Backend, WorkerSpec, worker_names
@@ -43,12 +47,14 @@ class PoolRunner(Runner):
         max_pending: float,
         *,
         kills: bool,
+        forks: bool,
         background: Background | None,
     ) -> None:
         self.cancels_running = kills
         self._policy = Policy(stage, Role.REQUESTS, workers, ordered=False)
         self._setup = setup
-        super().__init__(max_pending, kills=kills, background=background)
+        self._program = Program(forks=forks)
+        super().__init__(max_pending, kills=kills, forks=forks, background=background)
 
     def stats(self) -> PoolStats:
         lanes, admitted = self.router.stages[0].ledger.lanes, list(self.router.admitted.values())
@@ -56,8 +62,9 @@ class PoolRunner(Runner):
 
     def _lay_out(self) -> Sequence[tuple[Policy, WorkerSpec]]:
         stage, setup, self._setup = self._policy.stage, self._setup, None
+        self._calls, self.look_budget = CallPacker(self.packer, self._program), LookBudget(self._program)
         try:  # every replacement needs it too
-            self._packed_setup = None if setup is None else self.packer.pack(setup, shares_memory=True)
+            self._packed_setup = self._pack_setup(setup)
         except Exception as error:
             error.add_note("while pickling the initializer and its arguments")
             raise
@@ -70,9 +77,25 @@ class PoolRunner(Runner):
         names, backend = worker_names(self._policy.workers), Backend(preloads=stage.preload)
         return [(self._policy, WorkerSpec(names=names, assignment=pickle.dumps(assignment), backend=backend))]
 
+    def _pack_setup(self, setup: Invocation | None) -> tuple[Chunk, object] | None:
+        with self._program.still():
+            self._calls.renew()
+            if (inheritance := self._program.inheritance) is None:
+                return setup and self._calls.pack(setup, is_setup=True)
+            for each in (setup[0], *setup[1]) if setup else ():
+                inheritance.offer(each)
+            inheritance.take_in_the_script()
+            packed = setup and self._calls.pack(self._calls.sent.whole(setup), is_setup=True)
+            inheritance.close()
+            return packed
+
+    def take_up_changes(self) -> None:
+        if self.look_budget.finds_a_change():
+            self._calls.renew()
+
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
         try:
-            chunk, definitions = self.packer.pack(call)
+            chunk, definitions = self._calls.pack(call)
         except Exception as error:
             add_note(error, f"while pickling a call to {name_of(call[0])} and its arguments")
             raise
@@ -80,4 +103,5 @@ class PoolRunner(Runner):
 
     def _end(self) -> None:
         self._packed_setup = None
+        self._calls.close()
         super()._end()

@@ -106,6 +106,8 @@ class Router:
         self.unadmitted: deque[Request] = deque()  # of streams, which wait for room
         self.has_open_streams: Callable[[], bool] = lambda: False
         self.on_idle: Callable[[], None] = lambda: None
+        self.updates: list[bytes | None] | None = None  # of each stage's code. Any thread may set them
+        self._sent_updates: list[bytes | None] | None = None
         self.is_open = False
         self.worker_sets: list[WorkerSet] = []
         self._loop = loop
@@ -217,6 +219,13 @@ class Router:
                 if request.deadline is not None:
                     expire = partial(self._expire, request)
                     self._timers[request.number] = self._group.reactor.call_later(request.deadline - now, expire)
+        if (updates := self.updates) is not self._sent_updates and updates is not None:
+            for worker_set, update, sent in zip(
+                self.worker_sets, updates, self._sent_updates or itertools.repeat(None), strict=False
+            ):
+                if update is not sent:
+                    worker_set.begin_pass(update)
+            self._sent_updates = updates
         for worker_set in self.worker_sets:
             worker_set.ledger.dispatch(now)
             worker_set.timeouts.watch_calls()

@@ -15,7 +15,9 @@ from supervisor._core.failure.wording import headline
 from supervisor._core.report import Overloaded
 from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.group.guard_start import Guard
 from supervisor._runtime.loop.reactor import wait_through_cancellation
+from supervisor._runtime.program.look_budget import LookBudget
 from supervisor._runtime.requests.futures import AnyFuture, FutureRequest, PoolFuture, settle
 from supervisor._runtime.requests.packer import Packer
 from supervisor._runtime.requests.router import Router
@@ -31,9 +33,10 @@ class Runner(ABC):
     """`start` it: in the background, or else on the running loop. Plain methods are for any thread."""
 
     noun: str
+    look_budget: LookBudget
     cancels_running: bool  # whether a future can be cancelled once a worker has its request
 
-    def __init__(self, max_pending: float, *, kills: bool, background: Background | None) -> None:
+    def __init__(self, max_pending: float, *, kills: bool, background: Background | None, forks: bool = False) -> None:
         self.background = background
         self.loop = background.loop if background else asyncio.get_running_loop()
         self.thread = background.thread_id if background else threading.get_ident()
@@ -52,6 +55,7 @@ class Runner(ABC):
         self.packer = Packer(self.arena_owner)
         try:
             self.router = Router(self.loop, self.arena_owner, self._lay_out(), max_pending=max_pending, kills=kills)
+            self._guard = Guard(forks=True) if forks else None  # now, as the program is
         except Exception:
             self.arena_owner.close()
             raise
@@ -62,6 +66,10 @@ class Runner(ABC):
 
     @abstractmethod
     def _lay_out(self) -> Sequence[tuple[Policy, WorkerSpec]]: ...
+
+    @abstractmethod
+    def take_up_changes(self) -> None:
+        """Of the program, before a request."""
 
     @abstractmethod
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
@@ -76,12 +84,14 @@ class Runner(ABC):
         else:
             future = asyncio.wrap_future(self._submit(number, call))
         try:
-            return await future
+            result = await future
         except asyncio.CancelledError:
             self.router.withdraw(number)
             raise
         finally:
             del future  # or it would be in a cycle with its exception's traceback
+        self.look_budget.before_a_result()
+        return result
 
     def submit(self, call: Any) -> PoolFuture[Any]:
         return self._submit(next(self.router.numbers), call)
@@ -91,7 +101,12 @@ class Runner(ABC):
             raise RuntimeError(f"this {self.noun} was started before a fork: make one in each process, after the fork")
 
     def _submit(self, number: int, call: Any) -> PoolFuture[Any]:
-        future = PoolFuture[Any](self.thread, partial(self.router.withdraw, number), killable=self.cancels_running)
+        future = PoolFuture[Any](
+            self.thread,
+            partial(self.router.withdraw, number),
+            self.look_budget.before_a_result,
+            killable=self.cancels_running,
+        )
         self._accept(number, future, call)
         return future
 
@@ -100,6 +115,7 @@ class Runner(ABC):
         if self.refusal is not None or len(router.admitted) >= router.max_pending or os.getpid() != self.pid:
             self.refuse_fork()
             self._check_room()
+        self.take_up_changes()
         try:
             request = self._make_request(number, future, call)
         except Exception as error:
@@ -166,7 +182,9 @@ class Runner(ABC):
 
     def _begin(self) -> None:
         try:
-            group = self._group = (self.background.new_group if self.background else Group)(grace=_GRACE)
+            group = self._group = (self.background.new_group if self.background else Group)(
+                grace=_GRACE, guard=self._guard
+            )
         except Exception as error:
             self._break(error, f"the {self.noun} could not start: {error}")
             self._end()

@@ -8,23 +8,19 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from supervisor._child.workers import pool_calls
 from supervisor._core.dataflow.chunk import Chunk
-from supervisor._core.limits import KIB
+from supervisor._runtime.program.program import Program
+from supervisor._runtime.program.versions import Parcel
 from supervisor._wire import items
-
-if TYPE_CHECKING:
-    from supervisor._wire.by_value.versions import Parcel, Versions
-
-_WATCHED_BYTES = 32 * KIB  # of one global; each call pays for looking
 
 
 @dataclass(slots=True)
-class Edition:
+class Sent:
     definition: object  # held, so that the ids which it is filed under stay its own
-    parcel: "Parcel"
+    parcel: Parcel
     chunk: Chunk  # a large one lies in the arena, where a worker reads it once
     reduced: tuple[Any, ...]  # what stands for it in a call
 
@@ -32,18 +28,19 @@ class Edition:
 class SentDefinitions:
     """Threads that race may both pickle a definition, which does no harm."""
 
-    def __init__(self, pack: Callable[[bytes], Chunk]) -> None:
+    def __init__(self, program: Program, pack: Callable[[bytes], Chunk], on_shipped: Callable[[], object]) -> None:
+        self._program = program
         self._pack = pack
-        self._editions: dict[object, Edition] = {}
-        self._versions: Versions | None = None
+        self._on_shipped = on_shipped
+        self._editions: dict[object, Sent] = {}
         self._numbers = itertools.count()
         self._lock = threading.RLock()
 
-    def edition_of(self, definition: object) -> Edition:
+    def whole(self, definition: object) -> Sent:
         key = id(definition)
         return self._current(key) or self._make_edition(key, definition)
 
-    def template_for(self, function: FunctionType) -> Edition:
+    def template_for(self, function: FunctionType) -> Sent:
         """The code and globals of a function, which all that one `def` or `lambda` makes have in common."""
         code, namespace = function.__code__, function.__globals__
         key = (id(code), id(namespace))
@@ -56,21 +53,18 @@ class SentDefinitions:
     def clear(self) -> None:
         with self._lock:
             self._editions.clear()
-            self._versions = None
 
-    def _current(self, key: object) -> Edition | None:
+    def _current(self, key: object) -> Sent | None:
         edition = self._editions.get(key)
-        return edition if edition is not None and edition.parcel.is_current() else None
+        return edition if edition is not None and edition.parcel.seems_current() else None
 
-    def _make_edition(self, key: object, definition: object) -> Edition:
-        from supervisor._wire.by_value.versions import Versions  # which imports cloudpickle
-
-        with self._lock:
-            versions = self._versions = self._versions or Versions(_WATCHED_BYTES)
-        parcel = versions.ship(definition)
+    def _make_edition(self, key: object, definition: object) -> Sent:
+        with self._program.still():
+            parcel = self._program.versions.ship(definition)
+            self._on_shipped()
         chunk = self._pack(parcel.data)
         arguments = (hash(key), next(self._numbers), parcel.versions, items.detach(chunk))
-        edition = Edition(definition, parcel._replace(data=b""), chunk, (pool_calls.find_definition, arguments))
+        edition = Sent(definition, parcel._replace(data=b""), chunk, (pool_calls.find_definition, arguments))
         with self._lock:
             self._editions[key] = edition
             if len(self._editions) > pool_calls.MAX_KEPT_DEFINITIONS:

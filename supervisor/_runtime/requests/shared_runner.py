@@ -1,5 +1,6 @@
 """What is particular to a shared pipeline, in the way in: a request is an item, and may have a timeout."""
 
+import io
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +10,13 @@ from supervisor._core.dataflow.policy import Policy
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._runtime.group.background import Background
 from supervisor._runtime.pipeline.layout import Ends, lay_out
+from supervisor._runtime.program.look_budget import LookBudget
 from supervisor._runtime.requests.futures import AnyFuture, FutureRequest
 from supervisor._runtime.requests.router import RoutedStage
 from supervisor._runtime.requests.runner import Runner
 from supervisor._runtime.requests.shared_stats import SharedStageStats
 from supervisor._runtime.workers.worker_spec import WorkerSpec
+from supervisor._wire import pickling, shipping
 from supervisor._wire.wrapper import add_note
 
 _LEAST_WINDOW = 4
@@ -28,6 +31,7 @@ class SharedRunner(Runner):
         self, stages: Sequence[Stage], max_pending: float, *, kills: bool, background: Background | None
     ) -> None:
         self._stages = stages
+        self._classes: set[type] = set()  # of items
         super().__init__(max_pending, kills=kills, background=background)
         self.streams: set[Callable[[], None]] = set()  # for each that is open, how to tell it of the end
         self.router.has_open_streams = lambda: bool(self.streams)
@@ -42,13 +46,32 @@ class SharedRunner(Runner):
 
     def pack(self, item: object) -> Chunk:
         try:
-            return self.packer.pack_item(item)
+            return self.packer.pack_item(item, self._dumps)
         except Exception as error:
             add_note(error, f"while pickling an item of type {type(item).__name__}")
             raise
 
     def _lay_out(self) -> Sequence[tuple[Policy, WorkerSpec]]:
-        return lay_out(self._stages, PipelineOptions(ordered=False), Ends(serves_requests=True)).stages
+        layout = lay_out(self._stages, PipelineOptions(ordered=False), Ends(serves_requests=True, follows_program=True))
+        assert layout.code is not None
+        self._code, self.look_budget = layout.code, LookBudget(layout.code.program)
+        return layout.stages
+
+    def take_up_changes(self) -> None:
+        if self.look_budget.finds_a_change() or not self._code.seems_current():
+            self.router.updates = self._code.updates()
+
+    def _dumps(self, item: object, buffer_callback: shipping.BufferCallback | None) -> bytes:
+        """An item's class may be one that no stage names."""
+        pickler = _ItemPickler(file := io.BytesIO(), pickling.PROTOCOL, buffer_callback=buffer_callback)
+        pickler.met = []
+        pickler.dump(item)
+        if unknown := {each for each in pickler.met if each not in self._classes}:
+            with self._code.program.still():
+                self._code.program.meet(unknown)
+                self.router.updates = self._code.updates()
+            self._classes |= unknown
+        return file.getvalue()
 
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
         item, timeout = call
@@ -59,7 +82,17 @@ class SharedRunner(Runner):
     def _end(self) -> None:
         for tell in list(self.streams):
             tell()
+        self._code.close()
         super()._end()
+
+
+class _ItemPickler(shipping.Pickler):
+    met: list[type]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if (reduced := super().reducer_override(obj)) is NotImplemented and isinstance(obj, type):
+            self.met.append(obj)
+        return reduced
 
 
 def _stats_of(stage: RoutedStage, unseen: int) -> SharedStageStats:

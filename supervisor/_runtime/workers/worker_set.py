@@ -1,9 +1,11 @@
 """The processes of one stage: starting them, and replacing those that go."""
 
+import fcntl
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -33,7 +35,7 @@ from supervisor._runtime.workers.timeouts import Timeouts
 from supervisor._runtime.workers.trace import Trace
 from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._runtime.workers.worker_spec import WorkerSpec
-from supervisor._wire import protocol
+from supervisor._wire import linux, protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.notes import Places
 from supervisor._wire.wrapper import capture
@@ -83,6 +85,8 @@ class WorkerSet:
         self._has_started = self._is_dismissed = False
         self._update: bytes | None = None
         self._preloader: Preloader | None = None
+        self._kept_code: dict[str, int] = {}  # the descriptor of what `kept_code` shares
+        group.on_stop.append(self._close_kept_code)
         self.timeouts = Timeouts(group, ledger, self.processes, spec)
 
     async def start(self) -> None:
@@ -94,9 +98,17 @@ class WorkerSet:
         """Afresh. Workers that are started from now on come from it."""
         if self._preloader is not None:
             self._preloader.retire()
+        self._close_kept_code()
         if not self._group.is_stopping:
+            with suppress(OSError):
+                self._kept_code = {"code": linux.memfd_create("supervisor code")}
+                fcntl.fcntl(self._kept_code["code"], fcntl.F_SETFL, os.O_APPEND)
             spec = self.spec
             self._preloader = spec.backend.start_keeper(self._group, spec.stage, spec.assignment, self._env())
+
+    def _close_kept_code(self) -> None:
+        if self._kept_code:
+            os.close(self._kept_code.pop("code"))
 
     async def _start_all(self) -> None:
         for index in range(self.size):
@@ -175,6 +187,9 @@ class WorkerSet:
     def dismiss(self) -> None:
         """Those still in calls that nobody wants any more are asked to stop."""
         self._is_dismissed = True
+        self._close_kept_code()
+        with suppress(ValueError):  # the group may go on for long
+            self._group.on_stop.remove(self._close_kept_code)
         self.timeouts.close()
         self.setbacks.close()
         for process in list(self.processes.values()):
@@ -197,7 +212,7 @@ class WorkerSet:
             role="worker",
             settings=worker_spec.assignment,
             env=self._env(index),
-            fds={**worker_spec.fds, **({"arena": arena.fd} if arena else {})},
+            fds={**worker_spec.fds, **self._kept_code, **({"arena": arena.fd} if arena else {})},
             stage=worker_spec.stage,
             index=index,
             count=len(worker_spec.names),

@@ -15,6 +15,8 @@ from supervisor._wire import definitions
 from supervisor._wire.definitions import UNFILLED, Call, Reduced, received
 
 _MADE_WITH_THE_CLASS = frozenset({"member_descriptor", "getset_descriptor", "_abc_data", "CField"})
+# pickle's own cache; and Python 3.14's lazy annotations, whose function has all of the class's body in its closure
+_LEFT_OUT = ("__slotnames__", "__annotate__", "__annotate_func__", "__annotations_cache__")
 _METHODS = (types.FunctionType, classmethod, staticmethod, property)
 _NEEDED_AT_ONCE = ("__module__", "__slots__", "__orig_bases__")
 _PLAIN = (str, int, float, type(None))
@@ -23,6 +25,8 @@ _PLAIN = (str, int, float, type(None))
 def reduce_class(cls: type, edition: bytes | None, last: object) -> Reduced:
     """`last` is unpickled once the class is whole."""
     attributes = attributes_of(cls)
+    if annotations := definitions.annotations_of(cls):
+        attributes["__annotations__"] = annotations
     # A library's `__init_subclass__` does run again, and often files the class under a name that it declares.
     is_hooked = type(cls) in (type, abc.ABCMeta)
     first = {
@@ -44,8 +48,7 @@ def reduce_class(cls: type, edition: bytes | None, last: object) -> Reduced:
 
 def attributes_of(cls: type) -> dict[str, Any]:
     attributes = {key: each for key, each in vars(cls).items() if type(each).__name__ not in _MADE_WITH_THE_CLASS}
-    attributes.pop("__slotnames__", None)  # pickle's own cache
-    return attributes
+    return {key: each for key, each in attributes.items() if key not in _LEFT_OUT}
 
 
 def reduce_member(member: Enum) -> Reduced:

@@ -1,10 +1,13 @@
-"""Noticing that a value has been changed in place."""
+"""Noticing that a value has been changed in place, or differs from what another process's import has made."""
 
 import hashlib
-import math
+import mmap
 import pickle
-from types import CellType, FunctionType, ModuleType
-from typing import Any
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from supervisor._wire import definitions, pickling
 from supervisor._wire.by_value.classes import attributes_of
@@ -13,50 +16,113 @@ from supervisor._wire.by_value.importable import is_importable
 UNCHANGING = (ModuleType, bytes, complex, float, int, range, str, type(None))
 
 
-def fingerprint(value: Any, limit: float = math.inf) -> bytes | None:
-    """None if its pickle has more than `limit` bytes."""
-    if type(value) is FunctionType and not any(_variables(value)):
-        return b""
-    digest = _Digest(limit)
+class Examined(NamedTuple):
+    fingerprint: bytes | None  # None if it is too deep, or another thread is changing it
+    size: int
+    met: list[Any]  # its functions, classes and modules, and the objects that were asked for
+
+
+def fingerprint(value: object) -> bytes | None:
+    return examine(value).fingerprint
+
+
+def examine(value: Any, *, opens_it: bool = False, is_wanted: Callable[[object], object] | None = None) -> Examined:
+    """With `opens_it`, a function counts by its code even if it has a name."""
+    if type(value) is FunctionType and not (opens_it or any(_variables(value))):
+        return Examined(b"", 0, [value])
+    digest = _Digest()
+    pickler = _Pickler(digest, pickling.PROTOCOL, buffer_callback=lambda buffer: digest.write(buffer.raw()))
+    pickler.met, pickler.is_wanted = {}, is_wanted
     try:
-        _Pickler(digest, pickling.PROTOCOL, buffer_callback=lambda buffer: digest.write(buffer.raw())).dump(value)
+        pickler.opened = (value, *_functions_in(value)) if opens_it else ()
+        pickler.dump(value)
     except Exception:
-        return None
-    return digest.hash.digest()
+        return Examined(None, digest.size, list(pickler.met.values()))
+    return Examined(digest.hash.digest(), digest.size, list(pickler.met.values()))
 
 
 class _Digest:
-    def __init__(self, limit: float) -> None:
-        self.hash = hashlib.sha256()
-        self._room = limit
+    def __init__(self) -> None:
+        self.hash, self.size = hashlib.sha256(), 0
 
     def write(self, data: bytes | memoryview) -> None:
-        self._room -= len(data)
-        if self._room < 0:
-            raise OverflowError
+        self.size += len(data)
         self.hash.update(data)
 
 
 class _Pickler(pickle.Pickler):
-    """Its pickles are never loaded. Code, and what cannot be pickled, counts by its identity."""
+    """Its pickles are never loaded. What cannot be pickled, or is shared, counts by its class alone."""
+
+    met: dict[int, Any]
+    opened: tuple[object, ...]
+    is_wanted: Callable[[object], object] | None
 
     def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
         if obj is int:
             return NotImplemented
-        if isinstance(obj, definitions.KINDS):
-            return int, (id(obj),), None if is_importable(obj) else _variables(obj)
-        if type(obj) is CellType:
+        if issubclass(kind, (*definitions.KINDS, ModuleType)):
+            self.met[id(obj)] = obj
+            return self._reduce_definition(obj)
+        if kind is CodeType:
+            return int, (obj.co_code, obj.co_names, obj.co_consts)
+        if kind is CellType:
             return int, (), definitions.reduce_cell(obj)[2:3]
-        if isinstance(obj, classmethod | staticmethod | property):
-            return int, (), [obj.fget, obj.fset] if isinstance(obj, property) else [obj.__func__]
+        if kind is ContextVar:
+            return int, (), [obj.get(None)]
+        if functions := _functions_in(obj):
+            return int, (), functions
+        self.met[id(kind)] = kind
+        if self.is_wanted is not None and self.is_wanted(obj):
+            self.met[id(obj)] = obj
         try:
-            if hasattr(obj, "__dict__") and not is_importable(type(obj)) and type(obj).__base__ is object:
-                return int, (), [type(obj), object.__getstate__(obj)]  # the script's own hooks may be costly
-            reduced = pickling.reduce_value(obj)
-            reduced = obj.__reduce_ex__(pickling.PROTOCOL) if reduced is NotImplemented else reduced
+            return self._reduce_instance(obj)
         except Exception:
-            return int, (id(obj),)
-        return (int, (id(obj),)) if isinstance(reduced, str) else (int, reduced[1], *reduced[2:5])
+            return int, (kind.__qualname__,)
+
+    def _reduce_definition(self, definition: Any) -> Any:
+        if isinstance(definition, ModuleType):
+            return int, (object.__getattribute__(definition, "__dict__").get("__name__"),)
+        is_function, name = type(definition) is FunctionType, f"{definition.__module__} {definition.__qualname__}"
+        if is_importable(definition) and not (is_function and any(each is definition for each in self.opened)):
+            return int, (name,)
+        is_scripts = (
+            definition.__globals__ is definitions.main_namespace()
+            if is_function
+            else definition.__module__ == "__main__"
+        )
+        return (
+            int,
+            (id(definition) if is_scripts else definition.__code__ if is_function else name,),
+            _variables(definition),
+        )
+
+    def _reduce_instance(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind.__module__.partition(".")[0] in ("numpy", "torch") and _is_shared(obj):
+            return int, (kind.__qualname__, str(getattr(obj, "filename", "")), tuple(obj.shape))
+        if kind.__base__ is object and hasattr(obj, "__dict__") and not is_importable(kind):
+            return int, (), [kind, object.__getstate__(obj)]  # the script's own hooks may be costly
+        reduced = pickling.reduce_value(obj)
+        reduced = obj.__reduce_ex__(pickling.PROTOCOL) if reduced is NotImplemented else reduced
+        return (int, (reduced,)) if isinstance(reduced, str) else (int, reduced[1], *reduced[2:5])
+
+
+def _is_shared(obj: Any) -> bool:
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if torch and isinstance(obj, torch.Tensor):
+        return bool(obj.is_cpu and obj.layout is torch.strided and obj.is_shared())
+    if not (numpy and isinstance(obj, numpy.ndarray)):
+        return False
+    while isinstance(obj.base, numpy.ndarray):
+        obj = obj.base
+    return isinstance(obj.base, mmap.mmap) and getattr(obj, "mode", "c") != "c"
+
+
+def _functions_in(value: object) -> list[Any]:
+    if type(value) is property:
+        return [value.fget, value.fset]
+    return [value.__func__] if type(value) in (classmethod, staticmethod) else []  # type: ignore[attr-defined]
 
 
 def _variables(definition: Any) -> list[Any]:
@@ -69,5 +135,5 @@ def _variables(definition: Any) -> list[Any]:
 
 
 def _counts(name: str, attribute: object) -> bool:
-    """Not caches, such as an enum's `_value2member_map_`; nor Python 3.14's annotations, whose closure has them all."""
-    return not name.endswith("_") or (callable(attribute) and name != "__annotate_func__")
+    """Not caches, such as an enum's `_value2member_map_`."""
+    return not name.endswith("_") or callable(attribute)

@@ -46,6 +46,10 @@ class MarkerFinder:
                 return add_marker(obj, make_instance, kind)
         return NotImplemented
 
+    def has_home(self, obj: object) -> bool:
+        home = self._home(obj, [] if self._searched else list(sys.modules))
+        return home is not None and vars(sys.modules[home[0]]).get(home[1]) is obj
+
     def _home(self, obj: object, modules: Iterable[str]) -> tuple[str, str] | None:
         """The first module to have been imported that holds it, and its name there."""
         for name in (each for each in modules if each not in self._searched and each != "__main__"):
@@ -55,6 +59,17 @@ class MarkerFinder:
                     self._homes.setdefault(id(value), (name, key))
         home = self._homes.get(id(obj))
         return home if home and is_importable(sys.modules[home[0]]) else None
+
+
+def reduce_if_named(obj: object) -> Any:
+    """For a bare `object()` in an item or a result: the other side's own, if a module has a name for it."""
+    global _finder
+    if _finder[0] != len(sys.modules):
+        _finder = len(sys.modules), MarkerFinder()
+    return _finder[1].reduce(obj) if _finder[1].has_home(obj) else NotImplemented
+
+
+_finder = 0, MarkerFinder()
 
 
 def _default_of(variable: ContextVar[Any]) -> dict[str, Any]:

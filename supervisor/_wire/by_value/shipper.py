@@ -55,11 +55,12 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
     `shares_memory` says whether mapped memory is shared or, with a warning, copied. None: no warning.
     """
 
-    def __init__(self, *, into_main: bool, shares_memory: bool | None = None) -> None:
+    def __init__(self, *, into_main: bool, shares_memory: bool | None = None, warns: bool = True) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, pickling.PROTOCOL)
         self.definitions: list[Any] = []
-        self._into_main = into_main
+        self.met: list[Any] = []  # those too that go by name, and modules
+        self._into_main, self._warns = into_main, warns
         self._shares_memory = shares_memory
         self._markers = MarkerFinder()
         self._deferred: _Deferred | None = None
@@ -82,9 +83,12 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         if kind in _REDUCERS:
             return _REDUCERS[kind](obj)
         if issubclass(kind, (*definitions.KINDS, ModuleType)):
-            return self._reduce_definition(obj) if _goes_by_value(obj) else super().reducer_override(obj)
-        if issubclass(kind, Enum) and _goes_by_value(kind):
+            self.met.append(obj)
+            return self._reduce_definition(obj) if goes_by_value(obj) else super().reducer_override(obj)
+        if issubclass(kind, Enum) and goes_by_value(kind):
             return classes.reduce_member(obj)
+        if (kind.__module__, kind.__name__) == ("annotationlib", "ForwardRef"):  # which holds its whole namespace
+            return kind, (obj.__forward_arg__,)
         if kind is _Deferred:
             self._deferred = None
             return tuple, (list(obj),)
@@ -124,9 +128,9 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         return classes.reduce_class(cls, edition, self._deferred)
 
     def _reduce_function(self, function: FunctionType) -> Reduced:
-        make, (code, namespace, *_), (attributes, slots), *rest = self._dynamic_function_reduce(function)
+        make, (code, namespace, *_), (attributes, slots), *rest = self._dynamic_function_reduce(_annotated(function))
         used, slots["__closure__"] = slots["__globals__"], None
-        if self._into_main and function.__globals__ is definitions.main_namespace():
+        if self._into_main and self._warns and function.__globals__ is definitions.main_namespace():
             _warn_of_late_lookups(function, function.__code__)
         if self._deferred is not None:
             data = [name for name, each in used.items() if not isinstance(each, (*definitions.KINDS, *UNCHANGING))]
@@ -136,11 +140,27 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
     def _culprits(self) -> Iterator[str]:
         for function in (each for each in reversed(self.definitions) if isinstance(each, FunctionType)):
             for name, value in _variables_of(function):
-                try:
-                    if not isinstance(value, definitions.KINDS):
-                        Shipper(into_main=False).dump(value)
-                except Exception:
+                if not isinstance(value, definitions.KINDS) and not can_be_shipped(value):
                     yield f"{name!r}, which {function.__qualname__} uses,"
+
+
+def _annotated(function: FunctionType) -> FunctionType:
+    """A twin whose annotations have been worked out, if that is still to do."""
+    if getattr(function, "__annotate__", None) is None:
+        return function
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(twin, name, getattr(function, name))
+    twin.__annotations__ = definitions.annotations_of(function)
+    return twin
+
+
+def can_be_shipped(value: object) -> bool:
+    try:
+        Shipper(into_main=False).dump(value)
+    except Exception:
+        return False
+    return True
 
 
 def _warn_of_late_lookups(function: FunctionType, code: CodeType) -> None:
@@ -155,21 +175,21 @@ def _warn_of_late_lookups(function: FunctionType, code: CodeType) -> None:
             _warn_of_late_lookups(function, constant)
 
 
-def globals_in(code: CodeType) -> Iterator[str]:
+def _globals_in(code: CodeType) -> Iterator[str]:
     yield from (each.argval for each in dis.get_instructions(code) if each.opname in _GLOBAL_OPERATIONS)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from globals_in(constant)
+            yield from _globals_in(constant)
 
 
 def _variables_of(function: FunctionType) -> Iterator[tuple[str, object]]:
-    yield from ((name, function.__globals__.get(name)) for name in globals_in(function.__code__))
+    yield from ((name, function.__globals__.get(name)) for name in _globals_in(function.__code__))
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
             yield name, cell.cell_contents
 
 
-def _goes_by_value(definition: Any) -> bool:
+def goes_by_value(definition: Any) -> bool:
     if isinstance(definition, type) and not definition.__flags__ & _HEAP_TYPE:
         return False
     module = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__

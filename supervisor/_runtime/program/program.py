@@ -1,0 +1,142 @@
+"""The program as one pipeline's or pool's workers are to see it, and whether it still is so."""
+
+import io
+import itertools
+import pickle
+import random
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple
+
+from supervisor._child import seeding
+from supervisor._child.program.copied_generators import is_seeded
+from supervisor._child.program.settings import CHEAP, COSTLY, SETTINGS, read_settings
+from supervisor._child.program.snapshot import Snapshot
+from supervisor._runtime.program.generator_copies import GeneratorCopies, count_repeat
+from supervisor._runtime.program.inheritance import Inheritance
+from supervisor._runtime.program.module_variables import ModuleVariables
+from supervisor._runtime.program.versions import Versions
+from supervisor._runtime.program.watches import Glance, Watch, one_moment
+from supervisor._wire.definitions import Call
+from supervisor._wire.shipping import ship
+
+Start = Literal["fresh", "fork"]
+
+_editions = itertools.count(time.monotonic_ns())
+
+
+class Edition(NamedTuple):
+    number: int
+    snapshot: bytes
+    files: object  # to be held for as long as a worker may read the snapshot
+
+
+class Program:
+    """Hold it `still` for all but `seems_the_same`. `environment` names the variables that its stages set."""
+
+    def __init__(
+        self, *, is_seeded: bool = False, environment: Collection[str] = (), is_local: bool = True, forks: bool = False
+    ) -> None:
+        self.inheritance = Inheritance() if forks else None
+        self._lock = threading.RLock()
+        self.versions = Versions(GeneratorCopies(is_seeded=is_seeded), self.inheritance)
+        self._variables = ModuleVariables(self.versions, environment, is_local=is_local)
+        self._seeds = {} if is_seeded else _seeds_from_the_global_generators()
+        self._settings: dict[str, Any] = {}
+        self._edition: Edition | None = None
+        self._glance = Glance([])
+        self._restless: list[Watch] = []
+        self._cheap_settings: list[tuple[Any, Any, Any]] = []
+
+    @contextmanager
+    def still(self) -> Iterator[None]:
+        with self._lock, one_moment():
+            yield
+
+    def meet(self, met: Iterable[object]) -> None:
+        """The functions, classes and modules in something else that goes to the workers."""
+        self.versions.reach.meet(met)
+
+    def seems_the_same(self) -> bool:
+        """As the last edition, by all that costs next to nothing to see."""
+        for get, library, value in self._cheap_settings:
+            if get(library) != value:
+                return False
+        is_the_same = self._glance.finds_no_change() and not self.versions.reach.may_have_grown()
+        return is_the_same and (not self._restless or all(each.holds() for each in self._restless))
+
+    def look(self) -> list[str]:
+        """At everything. Returns the names of what has changed in a way that only a look can see."""
+        hidden, reach = [], self.versions.reach
+        for watch in [*reach.watches.values(), *self.versions.watches]:
+            if not watch.is_superseded and not watch.holds():
+                if (
+                    watch.is_relied_on
+                    and not watch.is_looked_at_always
+                    and watch.is_bound()
+                    and Glance([watch]).finds_no_change()
+                ):
+                    hidden.append(watch.name)
+                watch.is_superseded = True
+            watch.is_relied_on = watch.is_of_a_module
+        if reach.may_have_grown():
+            reach.renew()
+        if (settings := read_settings()) != self._settings:
+            changed = (name for name, value in self._settings.items() if settings.get(name, value) != value)
+            hidden += [name for name in changed if SETTINGS[name].sort == COSTLY]
+            self._settings, self._edition = settings, None
+        return hidden
+
+    def edition(self) -> Edition:
+        """As the last look found it, with all that has been shipped since. The same object while nothing changes."""
+        if self._edition is None or not self._variables.are_current():
+            self._settings = self._settings or read_settings()
+            (variables, files), number = self._variables.collect(), next(_editions)
+            packages = frozenset(name.partition(".")[0] for name in list(sys.modules))
+            classes = dict(self.inheritance.classes.values()) if self.inheritance else {}
+            snapshot = Snapshot(number, self._pickle_settings(), variables, packages, self._seeds, classes)
+            self._edition = Edition(number, pickle.dumps(snapshot), files)
+            self._prepare_to_glance()
+        return self._edition
+
+    def close(self) -> None:
+        """Let go of the copies of large variables."""
+        with self._lock:
+            self._edition = None
+            self._variables.clear()
+
+    def _pickle_settings(self) -> dict[str, bytes]:
+        pickles = {}
+        for name, value in self._settings.items():
+            with suppress(Exception):  # such as an option that is a method of something with a connection
+                pickles[name] = (
+                    ship(value, into_main=False)
+                    if SETTINGS[name].library in ("numpy", "pandas")
+                    else pickle.dumps(value)
+                )
+        return pickles
+
+    def _prepare_to_glance(self) -> None:
+        watches = self.versions.reach.watches.values()
+        self._glance, self._restless = Glance(watches), [each for each in watches if each.is_restless]
+        cheap = ((SETTINGS[name], value) for name, value in self._settings.items() if SETTINGS[name].sort == CHEAP)
+        self._cheap_settings = [(each.get, sys.modules[each.library], value) for each, value in cheap]
+
+
+def _seeds_from_the_global_generators() -> dict[str, int]:
+    """So a program that seeds them gets the same numbers in each run. It draws none itself, and no worker its."""
+    states = seeding.global_states()
+    if "torch" in states and not is_seeded(sys.modules["torch"].default_generator):
+        del states["torch"]  # whose seed users read back, and find to be `current().seed`
+    return {name: seeding.seed_from(state, count_repeat(random, state)) for name, state in states.items()}
+
+
+def before(step: Call, pickled: bytes = b"") -> bytes:
+    """A pickle that takes the step first. It is a prefix, so that a large one is not copied as it loads."""
+    pickler = pickle.Pickler(file := io.BytesIO(), 3)  # which has no frames
+    pickler.fast = True  # and so no memo
+    pickler.dump(step)
+    return b"".join([file.getvalue().removesuffix(pickle.STOP), pickle.POP, pickled])

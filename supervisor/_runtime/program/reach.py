@@ -1,0 +1,261 @@
+"""Which variables of the program's own modules the workers' code can get at.
+
+As with a script, those are the ones that it names. All others are the program's own affair, however large or busy.
+"""
+
+import abc
+import enum
+import functools
+import inspect
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from supervisor._child.imports import is_own_file
+from supervisor._child.program.variables import (
+    ATTRIBUTE,
+    CACHED_RESULT,
+    CELL,
+    DISPATCH,
+    UNBOUND,
+    Path,
+    Step,
+    name_of_variable,
+    read,
+)
+from supervisor._runtime.program.code_uses import Uses, uses_of
+from supervisor._runtime.program.watches import Watch
+from supervisor._wire import definitions
+from supervisor._wire.by_value.classes import attributes_of
+from supervisor._wire.by_value.fingerprints import UNCHANGING
+from supervisor._wire.by_value.importable import is_importable
+
+_PLAIN_DATA = (bool, bytes, dict, float, int, list, set, str, tuple, type(None))
+_TAKES_ANY_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_METHODS = (FunctionType, classmethod, staticmethod, property, functools.cached_property, definitions.CachedFunction)
+
+
+def is_own(module: object) -> bool:
+    """Not the standard library or an installed package. Nor the script, which a worker does not import."""
+    if not isinstance(module, ModuleType):
+        return False
+    namespace = object.__getattribute__(module, "__dict__")  # `getattr` would load a lazy one
+    file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)
+    return is_own_file(namespace.get("__name__", ""), file) and is_importable(module)
+
+
+def own_module_of(definition: Any) -> ModuleType | None:
+    name = definition.__globals__.get("__name__") if type(definition) is FunctionType else definition.__module__
+    module = sys.modules.get(name) if isinstance(name, str) else None
+    is_of_it = type(definition) is not FunctionType or definition.__globals__ is getattr(module, "__dict__", None)
+    return module if is_of_it and is_own(module) else None
+
+
+class Reach:
+    """It only grows."""
+
+    def __init__(self) -> None:
+        self.watches: dict[Path, Watch] = {}  # a holder comes before its parts
+        self.homes: dict[int, Path] = {}  # by the id of each object among them, where it was found first
+        self.in_parts: set[Path] = set()  # classes, and what wraps a function: each worker has its own
+        self.attributes: set[str] = set()
+        self.stores: set[frozenset[str]] = set()  # what each function sets, except constructors
+        self.classes: dict[type, None] = {}  # the user's, of the script too
+        self._held: dict[str, bool] = {}  # the modules that code has as values, and whether it may get at all of one
+        self._paths: deque[Path] = deque()
+        self._sizes: list[int] = []
+        self._namespaces: list[Any] = []
+        self._finds_modules = self._finds_all = False
+
+    def may_have_grown(self) -> bool:
+        """As the program has imported a module, or given one a variable."""
+        return list(map(len, self._namespaces)) != self._sizes
+
+    def meet(self, met: Iterable[object]) -> None:
+        """What a pickle holds of functions, classes and modules."""
+        for each in met:
+            self._meet(each, is_copied=True)
+        self.spread()
+
+    def add(self, path: Path) -> None:
+        self._paths.extend(path[:length] for length in range(2, len(path) + 1))
+
+    def add_what_the_import_reads(self, module: str) -> None:
+        with suppress(AttributeError, ImportError, OSError, SyntaxError):
+            code = sys.modules[module].__loader__.get_code(module)  # type: ignore[union-attr]
+            self._use(uses_of(code, with_its_functions=False), vars(sys.modules[module]))
+
+    def spread(self) -> None:
+        """Also renews the watches that have been superseded."""
+        self._paths.extend(path for path, each in self.watches.items() if each.is_superseded)
+        while True:
+            if self._finds_modules:
+                for name in [name for name, each in list(sys.modules.items()) if is_own(each)]:
+                    self._held[name] = self._held.get(name) or self._finds_all
+            for name, is_wholly in list(self._held.items()):
+                self._paths.extend(self._paths_in(name, is_wholly))
+            known = len(self.attributes), len(self._held), sum(self._held.values()), len(self.watches)
+            while self._paths:
+                self._watch(self._paths.popleft())
+            if known == (len(self.attributes), len(self._held), sum(self._held.values()), len(self.watches)):
+                break
+        modules = {path[0] for path in self.watches} | self._held.keys()
+        self._namespaces = [sys.modules, *(vars(sys.modules[name]) for name in modules if name in sys.modules)]
+        self._namespaces += map(vars, self.classes)
+        self._sizes = list(map(len, self._namespaces))
+
+    def renew(self) -> None:
+        """Code may name a module or a variable that has come only since."""
+        for path in [each for each, watch in self.watches.items() if isinstance(watch.value, definitions.KINDS)]:
+            self._go_into(path, self.watches[path])
+        self.spread()
+
+    def _paths_in(self, module: str, is_wholly: bool) -> Iterator[Path]:
+        """A library that is handed a module of settings reads those in capitals."""
+        for name, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+            is_setting = name.isupper() and isinstance(value, UNCHANGING)
+            if (is_wholly or is_setting or name in self.attributes) and not name.startswith("__"):
+                yield module, (ATTRIBUTE, name)
+
+    def _watch(self, path: Path) -> None:
+        earlier = self.watches.get(path)
+        if earlier is not None and not earlier.is_superseded:
+            return
+        holder = sys.modules.get(path[0]) if len(path) == 2 else getattr(self.watches.get(path[:-1]), "value", None)
+        how, key = path[-1]
+        if read(holder, path[-1]) is UNBOUND or (len(path) == 2 and _is_of_a_library(key, read(holder, path[-1]))):
+            self._forget(path)
+            return
+        place = (
+            None
+            if how in (CELL, CACHED_RESULT, DISPATCH) or key == "__func__"
+            else vars(holder)
+            if how == ATTRIBUTE
+            else holder
+        )
+        watch = Watch(name_of_variable(path), place, key, functools.partial(read, holder, path[-1]), of_a_module=True)
+        if earlier is not None:
+            watch.supersede(earlier)
+            self._forget(path, keeps_its_place=True)
+        self.watches[path] = watch
+        if not isinstance(watch.value, (*UNCHANGING, *definitions.KINDS, tuple)):
+            self.homes.setdefault(id(watch.value), path)
+        self._go_into(path, watch)
+
+    def _forget(self, path: Path, *, keeps_its_place: bool = False) -> None:
+        for each in [each for each in self.watches if each[: len(path)] == path] if path in self.watches else ():
+            watch = self.watches[each]
+            watch.is_superseded = True
+            self.in_parts.discard(each)
+            if self.homes.get(id(watch.value)) == each:
+                del self.homes[id(watch.value)]
+            if each != path or not keeps_its_place:
+                del self.watches[each]
+
+    def _go_into(self, path: Path, watch: Watch) -> None:
+        if (steps := _parts_of_definition(path, watch.value)) is not None:
+            self.in_parts.add(path)
+            self._paths.extend((*path, step) for step in steps)
+        for each in watch.examined.met:
+            self._meet(each, is_copied=False)
+
+    def _meet(self, met: Any, *, is_copied: bool) -> None:
+        """A function that `is_copied` brings copies of its globals, which the same pickle holds."""
+        if isinstance(met, ModuleType):
+            if is_own(met):
+                self._held.setdefault(met.__name__, False)
+        elif isinstance(met, definitions.KINDS):
+            is_named = is_own(sys.modules.get(met.__module__)) and is_importable(met)
+            if is_named:
+                self.add((met.__module__, *((ATTRIBUTE, name) for name in met.__qualname__.split("."))))
+            if isinstance(met, type):
+                self._meet_class(met, is_users=is_named or met.__module__ == "__main__")
+            elif type(met) is FunctionType and (is_named or not is_importable(met)):
+                self._meet_function(met, is_copied=is_copied)
+
+    def _meet_class(self, cls: type, *, is_users: bool) -> None:
+        if is_users and cls not in self.classes:
+            self.classes[cls] = None
+            for each in (*cls.__bases__, type(cls)):
+                self._meet(each, is_copied=False)
+
+    def _meet_function(self, function: FunctionType, *, is_copied: bool) -> None:
+        module, uses = own_module_of(function), uses_of(function.__code__)
+        if module is None and function.__globals__ is not definitions.main_namespace():
+            return
+        if function.__name__ != "__init__":
+            self.stores.add(uses.stores)
+        self._use(uses, function.__globals__)
+        if module is not None and not is_copied:
+            self._paths.extend((module.__name__, (ATTRIBUTE, name)) for name in uses.globals if name[:2] != "__")
+            if uses.finds_globals:
+                self._held[module.__name__] = True
+
+    def _use(self, uses: Uses, namespace: dict[str, Any]) -> None:
+        self.attributes |= uses.attributes
+        if uses.finds_modules:
+            self._finds_modules = True
+            self._finds_all = self._finds_all or uses.finds_attributes
+        modules = [*_imported_by(uses, namespace.get("__package__") or ""), *map(namespace.get, uses.globals)]
+        for module in filter(is_own, modules):
+            name = module.__name__  # type: ignore[union-attr]
+            self._held[name] = self._held.get(name) or uses.finds_attributes
+
+
+def _imported_by(uses: Uses, package: str) -> Iterator[ModuleType | None]:
+    """How many dots an import has is left open."""
+    bases = [package.split(".")[:length] for length in range(package.count(".") + 2 if package else 1)]
+    for parts in ([*base, *filter(None, name.split("."))] for name in uses.imports for base in bases):
+        yield from (sys.modules.get(".".join(parts[:length])) for length in range(1, len(parts) + 1))
+
+
+def _is_of_a_library(name: str, value: object) -> bool:
+    """As after `from os import environ`."""
+    if isinstance(value, (*UNCHANGING, *definitions.KINDS)):
+        return False
+    holders = (each for each in list(sys.modules.values()) if isinstance(each, ModuleType))
+    holders = (each for each in holders if object.__getattribute__(each, "__dict__").get(name) is value)
+    return any(not is_own(each) and each is not sys.modules["__main__"] for each in holders)
+
+
+def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
+    """Of a class where it is defined, and of what a library's decorator has made of a function."""
+    if isinstance(value, type):
+        is_at_home = name_of_variable(path) == f"{value.__module__}.{value.__qualname__}"
+        names = [name for name, each in attributes_of(value).items() if _is_users(value, name, each)]
+        return [(ATTRIBUTE, name) for name in names] if is_at_home else None
+    if (
+        isinstance(value, ModuleType | classmethod | staticmethod)
+        or (wrapped := read(value, (ATTRIBUTE, "__wrapped__"))) is UNBOUND
+    ):
+        return None
+    is_function = type(value) is FunctionType
+    if own_module_of(value if is_function else type(value)) or (
+        is_function and value.__globals__ is definitions.main_namespace()
+    ):
+        return None
+    steps: list[Step] = [(ATTRIBUTE, "__wrapped__")]
+    if type(value) is definitions.CachedFunction and value.cache_info().currsize and not _takes_arguments(wrapped):
+        steps.append((CACHED_RESULT, None))  # a usual way to keep one object of settings
+    if is_function and "registry" in vars(value):
+        steps.append((DISPATCH, None))
+    return steps
+
+
+def _takes_arguments(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is None or bool(code.co_argcount or code.co_kwonlyargcount or code.co_flags & _TAKES_ANY_ARGUMENTS)
+
+
+def _is_users(cls: type, name: str, attribute: object) -> bool:
+    """And not what Python, or the metaclass of a library, has put into the class."""
+    if isinstance(attribute, _METHODS):
+        return True
+    if name.endswith("_") or isinstance(cls, enum.EnumType):
+        return False
+    if type(cls) in (type, abc.ABCMeta) or own_module_of(type(cls)) or isinstance(attribute, type):
+        return not hasattr(type(attribute), "__get__") or own_module_of(type(attribute)) is not None
+    return type(attribute) in _PLAIN_DATA and not name.startswith("_")

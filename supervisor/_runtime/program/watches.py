@@ -1,0 +1,123 @@
+"""Noticing that a variable no longer has what was sent."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from operator import getitem, is_
+from typing import Any
+
+from supervisor._child.program.copied_generators import sort_of
+from supervisor._core.limits import KIB
+from supervisor._wire import definitions
+from supervisor._wire.by_value.fingerprints import UNCHANGING, Examined, examine
+from supervisor._wire.by_value.importable import is_importable
+
+_CHEAP_BYTES = 32 * KIB
+_MOST_ENTRIES_AT_A_GLANCE = 64
+_versions = itertools.count(time.monotonic_ns())  # a fork of a worker has that one's versions already
+_moment = threading.local()
+
+
+@contextmanager
+def one_moment() -> Iterator[None]:
+    """None of the program's code runs meanwhile, so a large value need be examined only once."""
+    if hasattr(_moment, "large"):
+        yield
+        return
+    _moment.large = {}
+    try:
+        yield
+    finally:
+        del _moment.large
+
+
+def examined_now(value: object, *, opens_it: bool = False) -> Examined:
+    large = getattr(_moment, "large", {})
+    if id(value) in large:
+        return large[id(value)][1]  # type: ignore[no-any-return]
+    examined = examine(value, opens_it=opens_it, is_wanted=sort_of)
+    if examined.size > _CHEAP_BYTES:
+        large[id(value)] = value, examined
+    return examined
+
+
+class Watch:
+    """`place` and `key` say where the variable is, if `place` is a mapping."""
+
+    def __init__(
+        self, name: str, place: Any, key: object, read: Callable[[], object], *, of_a_module: bool = False
+    ) -> None:
+        self.name, self.place, self.key, self._read = name, place, key, read
+        self.is_of_a_module = of_a_module
+        self.value = read()
+        self.take_fingerprint()
+        self.version = (version := next(_versions), version)
+        self.is_superseded = False
+        self.is_restless = False  # it has been changed in place before
+        self.is_relied_on = of_a_module  # since the last look
+
+    def take_fingerprint(self) -> None:
+        self.examined = self._examine()
+        contents: Any = self.value if type(self.value) in (dict, list, set) else _attributes_of(self.value)
+        is_small = contents is not None and len(contents) <= _MOST_ENTRIES_AT_A_GLANCE
+        self.contents: Any = (contents, contents.copy()) if is_small else None
+
+    @staticmethod
+    def new_version() -> int:
+        return next(_versions)
+
+    def supersede(self, earlier: "Watch") -> None:
+        earlier.is_superseded = True
+        if earlier.value is self.value:
+            self.version, self.is_restless = (earlier.version[0], self.version[1]), True
+
+    @property
+    def is_looked_at_always(self) -> bool:
+        return self.is_restless or not (self.is_of_a_module or self.examined.size > _CHEAP_BYTES)
+
+    def is_bound(self) -> bool:
+        return not self.is_superseded and self._read() is self.value
+
+    def holds(self) -> bool:
+        fingerprint = None if isinstance(self.value, UNCHANGING) else self.examined.fingerprint
+        return self.is_bound() and (fingerprint is None or fingerprint == self._examine().fingerprint)
+
+    def seems_to_hold(self) -> bool:
+        self.is_relied_on = True
+        return self.holds() if self.is_looked_at_always else self.is_bound()
+
+    def _examine(self) -> Examined:
+        if self.is_of_a_module:  # whose fingerprint a worker compares with that of its own
+            return examined_now(self.value, opens_it=True)
+        value = self.value
+        is_fixed = isinstance(value, UNCHANGING) or (isinstance(value, definitions.KINDS) and is_importable(value))
+        return Examined(None, 0, []) if is_fixed else examined_now(value)
+
+
+class Glance:
+    """Sees in a microsecond or two whether many variables are bound as they were, and small ones hold the same."""
+
+    def __init__(self, watches: Iterable[Watch]) -> None:
+        watches = list(watches)
+        placed = [each for each in watches if each.place is not None]
+        self._places, self._keys = [each.place for each in placed], [each.key for each in placed]
+        self._values = [each.value for each in placed]
+        self._contents, self._copies = ([each.contents[at] for each in watches if each.contents] for at in (0, 1))
+
+    def finds_no_change(self) -> bool:
+        try:
+            are_bound = all(map(is_, map(getitem, self._places, self._keys), self._values))
+            return are_bound and self._contents == self._copies
+        except Exception:  # a variable is gone, or a new array has been asked whether it is equal
+            return False
+
+
+def _attributes_of(value: object) -> dict[str, Any] | None:
+    if isinstance(value, (*UNCHANGING, type)):
+        return None
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return None

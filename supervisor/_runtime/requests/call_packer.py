@@ -1,0 +1,118 @@
+"""Encoding a pool's calls: a function with its arguments, behind a pointer to the program as it then is."""
+
+import importlib
+import io
+import pickle
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from supervisor._child.program.copied_generators import sort_of
+from supervisor._child.workers import pool_calls
+from supervisor._child.workers.pool_calls import Invocation
+from supervisor._core.dataflow.chunk import Chunk
+from supervisor._runtime.program.program import Edition, Program, before
+from supervisor._runtime.requests.packer import Packer
+from supervisor._runtime.requests.sent_definitions import Sent, SentDefinitions
+from supervisor._wire import definitions, items, pickling, shipping
+from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.mapped import reduce_mapped, reduce_shared
+from supervisor._wire.definitions import Call
+
+_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+
+
+class CallPacker:
+    """Any thread may `pack`."""
+
+    def __init__(self, packer: Packer, program: Program) -> None:
+        self.program = program
+        self.sent = SentDefinitions(program, packer.pack, self.renew)
+        self._packer = packer
+        self._met: dict[int, object] = {}  # what has gone by name
+        self._prefix: tuple[bytes, Edition | None, Chunk | None] = b"", None, None
+
+    def pack(self, call: Invocation | Sent, *, is_setup: bool = False) -> tuple[Chunk, object]:
+        """The call, and what it points to. Keep that for as long as a worker may read it."""
+        if not is_setup and (data := self._pickle_plainly(call)):  # type: ignore[arg-type]
+            data = (prefix := self._prefix)[0] + data
+            return items.chunk_of(data) if len(data) < items.LARGE else self._packer.pack(None, lambda *_: data), prefix
+        held: list[object] = []
+
+        def dumps(value: object, buffer_callback: shipping.BufferCallback | None) -> bytes:
+            file = io.BytesIO()
+            pickler = _CallPickler(file, pickling.PROTOCOL, buffer_callback=buffer_callback)
+            pickler.packer, pickler.held, pickler.is_setup = self, held, is_setup
+            pickler.dump(value)
+            held.append(prefix := self._prefix)
+            return b"".join([prefix[0], file.getbuffer()])
+
+        return self._packer.pack(call, dumps), held
+
+    def renew(self) -> None:
+        with self.program.still():
+            if (edition := self.program.edition()) is not self._prefix[1]:
+                chunk = self._packer.pack_for_all(edition.snapshot)
+                self._prefix = before(Call(pool_calls.follow, edition.number, items.detach(chunk))), edition, chunk
+
+    def goes_by_name(self, definition: object) -> bool:
+        if (is_found := is_importable(definition)) and id(definition) not in self._met:
+            with self.program.still():
+                self.program.meet([definition])
+                self.renew()
+            self._met[id(definition)] = definition
+        return is_found
+
+    def close(self) -> None:
+        self.sent.clear()
+        self._prefix = b"", None, None
+        self.program.close()
+
+    def _pickle_plainly(self, call: Invocation) -> bytes | None:
+        """If it is clear at a glance that this will do. It takes a third of the time."""
+        function, args, kwargs = call
+        if type(function) is not FunctionType or not (id(function) in self._met or self.goes_by_name(function)):
+            return None
+        if not items.SCALARS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
+            return None
+        try:
+            return pickle.dumps(call, pickling.PROTOCOL)
+        except pickle.PicklingError:  # its name has been bound to another since
+            return None
+
+
+class _CallPickler(shipping.Pickler):
+    """Code is pickled once, in `sent`. What differs from one closure to the next is pickled as arguments are."""
+
+    packer: CallPacker
+    held: list[object]
+    is_setup: bool
+
+    def reducer_override(self, obj: Any) -> Any:
+        packer = self.packer
+        if isinstance(obj, definitions.KINDS):
+            return NotImplemented if packer.goes_by_name(obj) else self._reduce_definition(obj)
+        if type(obj) is Sent:
+            self.held.append(obj)
+            return obj.reduced
+        if type(obj) is CellType:
+            return definitions.reduce_cell(obj)
+        if isinstance(obj, ModuleType):
+            return (
+                (importlib.import_module, (obj.__name__,)) if packer.goes_by_name(obj) else self._reduce_definition(obj)
+            )
+        if packer.program.inheritance is not None and packer.program.inheritance.has(obj):
+            return self._reduce_definition(obj)
+        if sort_of(obj):
+            return packer.program.versions.generators.reduce(obj, for_one_call=not self.is_setup)
+        if reduced := reduce_mapped(obj, shares=True) if self.is_setup else reduce_shared(obj):
+            self.held.append(obj)  # it is lent only for as long as it lives
+            return reduced
+        return super().reducer_override(obj)
+
+    def _reduce_definition(self, definition: object) -> Any:
+        sent, main = self.packer.sent, definitions.main_namespace()
+        if not isinstance(definition, FunctionType) or main.get(definition.__qualname__) is definition:
+            return self.reducer_override(sent.whole(definition))
+        arguments = (sent.template_for(definition), definition.__closure__)
+        attributes = {name: getattr(definition, name) for name in _FUNCTION_ATTRIBUTES}
+        return pool_calls.make_function, arguments, attributes, None, None, definitions.set_attributes

@@ -1,0 +1,413 @@
+"""What the program has set, in its own modules or in the process, gives a worker the results of a serial loop."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.serial.scripts import passes
+
+FILES = {
+    "settings.py": """
+        import dataclasses, functools, os, sqlite3, threading
+        from os import environ
+        RATE, TABLE, NAMES = 1, {"nested": {"rate": 1}}, []
+        NOTHING = object()
+        connection = sqlite3.connect(":memory:", check_same_thread=False)
+        MIXED = {"connection": connection, "rate": 1}
+        scale = lambda number: number
+        def priced(amount, table=TABLE): return amount * RATE * table["nested"]["rate"]
+        def mixed(amount): return MIXED["connection"].execute("select ?", [amount * MIXED["rate"]]).fetchone()
+        def scaled(number): return scale(number), helper(), NAMES
+        def helper(): return "as imported"
+        def nothing(_): return NOTHING
+        def variable(_): return environ.get("SUPERVISOR_TEST")
+
+        class Config:
+            current, scale = None, 1
+            def __init__(self): self.lock = threading.Lock()
+            @classmethod
+            def get(cls):
+                cls.current = cls.current or cls()
+                return cls.current
+        def configured(number):
+            with Config.get().lock: return number * Config.get().scale
+
+        @dataclasses.dataclass
+        class Options: size: int = 1
+        @functools.cache
+        def options(): return Options()
+        def sized(number): return number * options().size
+
+        PLUGINS = {}
+        def register(function): return PLUGINS.setdefault(function.__name__, function)
+        def plugged(number): return [each(number) for each in PLUGINS.values()]
+        @functools.singledispatch
+        def describe(value): return "something"
+        class Shape:
+            def name(self): return f"{type(self).__name__} {RATE}"
+        def shapes(_): return [each().name() for each in Shape.__subclasses__()]
+
+        _lazy, _is_connected = None, False
+        def lazily(number):
+            global _lazy, _is_connected
+            if not _is_connected:
+                _lazy, _is_connected = sqlite3.connect(":memory:"), True
+            return _lazy.execute("select ?", [number]).fetchone()
+    """,
+    "app/__init__.py": "",
+    "app/options.py": "PATH, depth = 'default.db', 1",
+    "app/work.py": """
+        import sqlite3
+        from app import options
+        connection = sqlite3.connect(options.PATH)
+        def file(_): return connection.execute("pragma database_list").fetchone()[2]
+        def deep(number):
+            from . import options as late
+            return number * late.depth
+        def by_name(name): return getattr(options, "dep" + "th")
+    """,
+    "plugin.py": "import settings\n@settings.register\ndef triple(number): return 3 * number * settings.RATE",
+    "precise.py": "import decimal\ndecimal.getcontext().prec = 40\ndef seventh(n): return decimal.Decimal(n) / 7",
+}
+# Each defines `call`. What follows `# later` is done while the workers run.
+PROGRAMS = {
+    "a variable": "import settings; settings.RATE = 10; call = settings.priced  # later\nsettings.RATE = 7",
+    "a nested value that is also a default": """
+        from settings import TABLE, priced as call
+        TABLE["nested"]["rate"] = 3  # later
+        TABLE["nested"]["rate"] = 4
+    """,
+    "a class's attribute": "import settings; settings.Config.scale = 5; call = settings.configured",
+    "an object with a lock": """
+        import settings; settings.Config.get().scale = 5; call = settings.configured  # later
+        settings.Config.get().scale = 6
+    """,
+    "a value beside a connection": "import settings; settings.MIXED['rate'] = 2; call = settings.mixed",
+    "a connection that the script has imported": """
+        from settings import connection
+        def call(number): return connection.execute("select ?", [number]).fetchone()
+    """,
+    "a connection that is made on first use": "import settings; settings.lazily(0); call = settings.lazily",
+    "a cached object": "import settings; settings.options().size = 4; call = settings.sized",
+    "functions that are replaced": """
+        import settings
+        factor, call = 2, settings.scaled
+        settings.scale, settings.helper = lambda number: number * factor, lambda: "patched"
+        settings.NAMES.append("a")  # later
+        factor = 3
+    """,
+    "a registry": """
+        import plugin, settings
+        call, settings.RATE = settings.plugged, 2
+        @settings.register
+        def negative(number): return -number
+    """,
+    "single dispatch": "import settings; settings.describe.register(int, lambda n: 'int'); call = settings.describe",
+    "subclasses": """
+        import settings
+        class Circle(settings.Shape): pass
+        call, settings.RATE = settings.shapes, 3
+    """,
+    "a setting that an import reads": """
+        from app import options
+        options.PATH = "other.db"
+        from app.work import file as call
+    """,
+    "an import in a function": "import app.work; app.options.depth = 3; call = app.work.deep",
+    "a name that is worked out": "import app.work; app.options.depth = 3; call = app.work.by_name",
+    "a marker": "from settings import nothing as call",
+    "a reload": """
+        import importlib, settings
+        call = lambda number: settings.helper()  # later
+        text = open("settings.py").read()
+        open("settings.py", "w").write(text.replace("as imported", "as edited, and longer"))
+        importlib.reload(settings)
+    """,
+    "an edit before the start": """
+        import settings
+        text, call = open("settings.py").read(), settings.scaled
+        open("settings.py", "w").write(text.replace("as imported", "as edited, and longer"))
+    """,
+    "globals()": """
+        def double(number): return 2 * number
+        def call(number): return globals()["dou" + "ble"](number), eval("dou" + "ble(5)")
+    """,
+    "an annotation that is a string": """
+        import typing
+        class Part: pass
+        class Whole: part: "list[Part]"
+        def call(_): return typing.get_type_hints(Whole)
+    """,
+    "the environment and the folder": """
+        import settings
+        os.environ["SUPERVISOR_TEST"] = "first"
+        call = lambda _: (settings.variable(0), os.getcwd())  # later
+        del os.environ["SUPERVISOR_TEST"]
+        os.chdir("app")
+    """,
+    "the path": """
+        name = "os"
+        call = lambda _: __import__(name).__name__  # later
+        sys.path.append("app")
+        name = "options"
+    """,
+    "decimal, after an import that sets it": """
+        import decimal, precise
+        call, decimal.getcontext().prec = precise.seventh, 5  # later
+        decimal.getcontext().rounding = decimal.ROUND_UP
+    """,
+    "warnings, limits and log levels": """
+        import logging, warnings
+        class Odd(UserWarning): pass
+        warnings.simplefilter("error", Odd), sys.setrecursionlimit(5000), logging.getLogger("app").setLevel(5)
+        def call(_):
+            try: warnings.warn("odd", Odd)
+            except Odd: return sys.getrecursionlimit(), logging.getLogger("app.part").isEnabledFor(5)
+    """,
+    "the locale": """
+        import locale
+        call = lambda _: locale.setlocale(locale.LC_TIME)  # later
+        locale.setlocale(locale.LC_TIME, "C.UTF-8")
+    """,
+    "numpy": """
+        import numpy, settings
+        numpy.seterr(divide="ignore")
+        weights = settings.TABLE["nested"]["rate"] = numpy.zeros(2_000_000)
+        call = lambda number: (numpy.geterr(), float(weights[number] + settings.priced(1)[0]))  # later
+        weights += 1
+    """,
+    "pandas": """
+        import pandas
+        pandas.options.display.float_format = lambda value: f"{value:.1f}!"
+        call = lambda number: str(pandas.Series([number / 3]))
+    """,
+    "torch": """
+        import torch
+        torch.set_default_dtype(torch.float64), torch.set_grad_enabled(False)
+        call = lambda number: ((torch.ones(1) * number / 7).item(), torch.is_grad_enabled())
+    """,
+}
+EVERY_WAY = """
+    from supervisor import SharedPipeline
+    items = [1, 2, 3]
+    def compare():
+        got = list(pipeline.stream(items)), list(pool.map(call, items)), [shared.submit(n).result() for n in items]
+        assert got == (serial := list(map(call, items)), serial, serial), (got, serial)
+    with (
+        Pipeline(Stage(call, recycle_after=RECYCLED), start=START) as pipeline,
+        Pool(1, start=START) as pool,
+        SharedPipeline(Stage(call)) as shared,
+    ):
+        compare()
+        exec(LATER)
+        compare()
+"""
+
+
+FORKED = ["a variable", "an object with a lock", "functions that are replaced", "subclasses", "a reload", "numpy"]
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        *((name, "fresh") for name in PROGRAMS),
+        *(pytest.param(name, "fork", marks=[] if name in FORKED else [pytest.mark.long]) for name in PROGRAMS),
+    ],
+)
+def test_a_worker_gives_what_the_program_would(tmp_path, name, start):
+    if name in ("pandas", "torch") and not find_spec(name):
+        pytest.skip(f"{name} is not installed")
+    first, _, later = PROGRAMS[name].partition("  # later\n")
+    options = f"import textwrap; START, LATER, RECYCLED = {start!r}, textwrap.dedent({later!r}), {4 if later else None}"
+    passes(tmp_path, first, options, EVERY_WAY, files=FILES)
+
+
+def test_a_worker_keeps_what_it_has_made_of_a_variable_until_the_program_changes_that(tmp_path):
+    jobs = """
+        model, unrelated = None, []
+        def load():
+            global model
+            model = "loaded"
+        def ask(): return model
+    """
+    script = """
+        import jobs, threading
+        with Pool(1, initializer=jobs.load) as pool:
+            jobs.unrelated.append(threading.Lock())
+            os.environ["MODE"] = "other"
+            assert pool.submit(jobs.ask).result() == "loaded"
+            jobs.model = "the program's"
+            assert pool.submit(jobs.ask).result() == "the program's"
+    """
+    passes(tmp_path, script, files={"jobs.py": jobs})
+
+
+def test_a_large_value_that_the_import_makes_is_not_loaded_again(tmp_path):
+    jobs = """
+        class Model:
+            def __init__(self): self.weights = bytes(5_000_000)
+            def __setstate__(self, state): vars(self).update(state, was_sent=True)
+        model = Model()
+        def ask(_): return len(model.weights), hasattr(model, "was_sent")
+    """
+    script = """
+        import jobs
+        with Pipeline(Stage(jobs.ask)) as pipeline:
+            assert list(pipeline.stream([0])) == [(5_000_000, False)]
+            jobs.model.weights += b"more"
+            assert list(pipeline.stream([0])) == [(5_000_004, True)]
+        assert not [each for each in os.scandir("/proc/self/fd") if "variable" in os.path.realpath(each)]
+    """
+    passes(tmp_path, script, files={"jobs.py": jobs})
+
+
+def test_what_an_import_makes_of_a_stages_env_is_the_workers_own(tmp_path):
+    jobs = """
+        import os
+        GPU = os.environ.get("GPU", "none")
+        DEVICE, OPTIONS = f"cuda:{GPU}", {"gpu": GPU, "size": 1}
+        SIZE = 1
+        def ask(_): return DEVICE, SIZE, os.environ["GPU"]
+    """
+    script = """
+        import jobs
+        jobs.SIZE, os.environ["GPU"] = 8, "the program's"
+        with Pipeline(Stage(jobs.ask, workers=2, env=[{"GPU": "0"}, {"GPU": "1"}]), dispatch="round_robin") as pipeline:
+            os.environ["GPU"] = "changed"
+            assert list(pipeline.stream([0, 1])) == [("cuda:0", 8, "0"), ("cuda:1", 8, "1")]
+    """
+    passes(tmp_path, script, files={"jobs.py": jobs})
+
+
+def test_a_connection_that_the_program_has_set_is_refused_by_name(tmp_path):
+    script = """
+        import jobs, sqlite3
+        jobs.cache = sqlite3.connect(":memory:")
+        with Pool(1) as pool: print(pool.submit(jobs.ask).exception())
+    """
+    ended = passes(tmp_path, script, files={"jobs.py": "cache = None\ndef ask(): return 1 if cache else 0"})
+    assert "the program has set jobs.cache to a Connection, which cannot be sent" in ended.stdout
+
+
+def test_a_class_stage_sees_its_arguments_change_in_place(tmp_path):
+    script = """
+        class Look:
+            def __init__(self, table): self.table = table
+            def __call__(self, key): return self.table.get(key)
+        table = {}
+        with Pipeline(Stage(Look, kwargs={"table": table})) as pipeline:
+            for value in (1, 2):
+                table["key"] = value
+                assert list(pipeline.stream(["key"])) == [value]
+    """
+    passes(tmp_path, script)
+
+
+def test_a_pool_that_is_too_busy_to_look_tells_of_a_change_that_it_may_have_missed(tmp_path):
+    script = """
+        import numpy
+        from supervisor._runtime.program import look_budget
+        look_budget._FREE_LOOKS, look_budget._MOST_SHARE, look_budget._SHARE_UNDER_LOAD = 0, 1e-9, 1e-9
+        weights = numpy.zeros(100_000)
+        def first(): return weights[0]
+        try:
+            with Pool(1) as pool:
+                pool.submit(first).result()
+                weights += 1
+                pool.submit(first).result()
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "has changed weights in place, and its last 1 call" in passes(tmp_path, script).stdout
+
+
+def test_an_edit_on_disk_reaches_no_replacement(tmp_path):
+    script = """
+        def work(_): return __import__("late").answer()
+        with Pipeline(Stage(work, recycle_after=1)) as pipeline:
+            assert list(pipeline.stream([0])) == [1]
+            open("late.py", "w").write("this is no Python")
+            assert list(pipeline.stream([0, 0])) == [1, 1]
+            os.remove("late.py")
+            assert list(pipeline.stream([0, 0])) == [1, 1]
+    """
+    passes(tmp_path, script, files={"late.py": "def answer(): return 1"})
+
+
+def test_a_fork_has_what_does_not_pickle_and_shares_what_is_large(tmp_path):
+    script = """
+        import threading
+        class Index:
+            def __init__(self): self.lock, self.entries = threading.Lock(), list(range(100_000))
+            def find(self, key):
+                with self.lock: return self.entries[key] + offset, id(self.entries)
+        index, offset = Index(), 0
+        def main():
+            global offset
+            local = threading.Lock()
+            stages = Stage(index.find), Stage(lambda found: (found, local.locked()))
+            with Pipeline(*stages, start="fork") as pipeline, Pool(1, start="fork") as pool:
+                for offset in (0, 10):
+                    assert list(pipeline.stream([5])) == [(index.find(5), False)]
+                    assert pool.submit(index.find, 5).result() == index.find(5)
+                    assert pool.submit(lambda: index.find(5)).result() == index.find(5)
+        main()
+    """
+    passes(tmp_path, script)
+
+
+GENERATORS = {
+    "a global": "rng = MAKE\nstage = dict(call=lambda _: draw(rng))",
+    "an argument": "stage = dict(call=lambda _, rng: draw(rng), kwargs={'rng': MAKE})",
+    "an attribute": """
+        class Noise:
+            def __init__(self): self.rng = MAKE
+            def add(self, _): return draw(self.rng)
+        stage = dict(call=Noise().add)
+    """,
+    "a module": "import noise; stage = dict(call=noise.add)",
+    "a module that only workers import": "stage = dict(call=lambda _: __import__('noise').add(0))",
+}
+
+
+@pytest.mark.parametrize(
+    ("where", "make", "start"),
+    [
+        *((where, "numpy.random.default_rng(7)", "fresh") for where in GENERATORS),
+        *((where, "numpy.random.default_rng()", "fork") for where in list(GENERATORS)[:4]),
+        ("a global", "numpy.random.RandomState()", "fresh"),
+        ("a module", "random.Random()", "fresh"),
+    ],
+)
+def test_no_two_workers_draw_the_same_numbers_and_a_seed_repeats_them(tmp_path, where, make, start):
+    head = "import numpy, random\ndef draw(rng): return rng.random()\n"
+    script = f"""
+        def draws(**options):
+            again = lambda x: (x, stage["call"](0, **stage.get("kwargs", {{}})))
+            two = Stage(**stage, workers=2, recycle_after=2), Stage(again)
+            with Pipeline(*two, dispatch="round_robin", start={start!r}, **options) as pipeline:
+                return [number for pair in pipeline.stream(range(6)) for number in pair]
+        assert len(set(seeded := draws(seed=1))) == len(set(draws())) == 12
+        print(seeded)
+    """
+    parts = head, GENERATORS[where].replace("MAKE", make), script
+    files = {"noise.py": f"{head}rng = {make}\ndef add(_): return draw(rng)"}
+    assert passes(tmp_path, *parts, files=files).stdout == passes(tmp_path, *parts, files=files).stdout
+
+
+def test_one_worker_draws_what_a_serial_loop_would_and_the_next_pipeline_draws_on(tmp_path):
+    script = """
+        import numpy, random
+        rng, own = numpy.random.default_rng(7), [random.Random(seed) for seed in range(3)]
+        random.seed(7)
+        def draws():
+            with Pipeline(Stage(lambda _: (rng.random(), random.random()))) as pipeline:
+                return list(zip(*pipeline.stream(range(3))))
+        first, second = draws(), draws()
+        assert list(first[0]) == rng.random(3).tolist() and len({*first[0], *first[1], *second[0], *second[1]}) == 12
+        with Pool(2) as pool:
+            assert list(pool.map(random.Random.random, own)) == [each.random() for each in own]
+            assert len(set(pool.map(random.Random.random, own[:1] * 5))) == 5
+        print(first, second)
+    """
+    assert passes(tmp_path, script).stdout == passes(tmp_path, script).stdout
