@@ -153,6 +153,9 @@ def loader_state_as_it_is(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had none of the generators that a dataset holds or that `worker_init_fn` seeds."""
     if state["format"] > 1:
         return state
-    added: dict[str, Any] = {"shuffle_seed": None} if state["is_iterable"] else {"of_workers": []}
-    epoch = state["epoch"] and state["epoch"] | added
+    if (epoch := state["epoch"]) and state["is_iterable"]:
+        places = [place and place | {"earlier_passes": 0} for place in epoch["places"]]
+        epoch = epoch | {"shuffle_seed": None, "places": places}
+    elif epoch:
+        epoch = epoch | {"of_workers": []}
     return state | {"format": 2, "epoch": epoch, "rank": epoch and epoch.get("rank"), "origins": [], "held": []}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from supervisor._child.loading import loader_worker
-from supervisor._child.loading.fetching import Recipe, Step, Walk
+from supervisor._child.loading.fetching import Copy, Recipe, Step, Walk
 from supervisor._child.loading.generators import global_generators, restored, set_states, states_of
 from supervisor._data.epoch import Epoch, State
 from supervisor._data.loader_workers import Failed
@@ -34,6 +34,7 @@ class IterableEpoch(Epoch):
         self._unplaced: set[int] = set()  # those yet to be put there: one that had ended waits for the next epoch
         if isinstance(earlier, IterableEpoch) and self._copies_last and len(earlier._places) == copies:
             self._places, self._unplaced = list(earlier._places), set(earlier._unplaced)
+        self._copy: Copy = earlier._copy if isinstance(earlier, IterableEpoch) else Copy()  # the program's own
         self._is_new = [True] * copies  # its place, if any, is that of the epoch before
         self._arrived: list[deque[Any]] = [deque() for _ in range(copies)]
         self._generators_at_start: list[Any] = []
@@ -108,6 +109,7 @@ class IterableEpoch(Epoch):
     def _begin_here(self) -> None:
         self._walk = Walk(
             self._recipe,
+            self._copy,
             self._place_to_load(0),
             self._shuffle_seed,
             is_new_epoch=self._is_new[0],

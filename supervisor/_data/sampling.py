@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from supervisor._child.loading.fetching import has_state, load_state, state_of
+from supervisor._child.loading.dataset_states import has_state, load_state, state_of
 from supervisor._child.loading.generators import global_generators, is_random_generator
 
 

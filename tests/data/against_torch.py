@@ -30,6 +30,7 @@ QUIET = {
     ),
     "subset": lambda size: data.Subset(sets.Numbers(2 * size), range(size, 2 * size)),
     "shards": sets.Shards,
+    "counting shards": sets.CountingShards,
     "stateful shards": sets.StatefulShards,
     "piped shards": lambda size: IterableWrapper(range(size)).shuffle().sharding_filter(),
     "piped": lambda size: SequenceWrapper(list(range(size))).map(str),

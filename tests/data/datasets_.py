@@ -70,6 +70,14 @@ class Shards(IterableDataset):
         return (number + self.noisy * random.random() for number in self.own())
 
 
+class CountingShards(Shards):
+    passes = 0
+
+    def __iter__(self):
+        self.passes += 1
+        yield from (number + 1000 * self.passes for number in self.own())
+
+
 class StatefulShards(Shards):
     at = passes = 0
 

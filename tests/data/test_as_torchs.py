@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -186,3 +187,19 @@ def test_memory_is_pinned_ahead_of_the_loop(monkeypatch):
         with pytest.raises(ZeroDivisionError):
             next(batches)
         assert list(batches) == [6]
+
+
+@pytest.mark.parametrize("shuffles", [False, True])
+def test_a_hugging_face_stream_resumes_exactly_and_then_starts_over(shuffles):
+    datasets = pytest.importorskip("datasets", reason="needs datasets")
+
+    def make():
+        stream = datasets.Dataset.from_dict({"n": range(12)}).to_iterable_dataset(num_shards=4)
+        return forking(stream.shuffle(seed=0, buffer_size=4) if shuffles else stream, persistent_workers=True)
+
+    with make() as loader, make() as resumed, warnings.catch_warnings(action="ignore"):
+        batches = iter(loader)
+        taken = [next(batches) for _ in range(3)]
+        resumed.load_state_dict(loader.state_dict())
+        rest = list(batches)
+        assert (list(resumed), list(resumed), len(rest)) == (rest, taken + rest, 9)

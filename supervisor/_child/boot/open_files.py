@@ -30,7 +30,8 @@ class OpenFiles:
                 if stat.S_ISSOCK(status.st_mode):
                     self.sockets.add(fd)
                 elif stat.S_ISFIFO(status.st_mode):
-                    pipe_ends[fd] = status.st_ino, flags & os.O_ACCMODE
+                    if not os.get_inheritable(fd):  # else the program was started with it
+                        pipe_ends[fd] = status.st_ino, flags & os.O_ACCMODE
                 elif os.readlink(f"/proc/self/fd/{fd}").startswith((_OURS, _EVENT_LOOP)):
                     self.useless.add(fd)
                 elif stat.S_ISREG(status.st_mode):

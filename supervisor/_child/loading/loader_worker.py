@@ -19,7 +19,7 @@ from torch.utils.data._utils import worker
 from supervisor._child import context
 from supervisor._child.loading import collating
 from supervisor._child.loading.draws import Draws
-from supervisor._child.loading.fetching import Loaded, Recipe, Step, Walk, fetch
+from supervisor._child.loading.fetching import Copy, Loaded, Recipe, Step, Walk, fetch
 from supervisor._child.loading.generators import seed_worker
 from supervisor._wire import page
 
@@ -39,6 +39,7 @@ _received: tuple[Recipe, Initialise]
 _recipe: Recipe
 _draws: Draws
 _mark: Callable[[int], object]
+_copy = Copy()
 _walks: dict[int, Walk] = {}  # by epoch
 
 
@@ -102,7 +103,7 @@ def _rows_at_once(indices: Sequence[Any]) -> list[Any] | None:
 
 
 def begin_walk(epoch: int, place: dict[str, Any] | None, shuffle_seed: int | None, is_new_epoch: bool) -> Step:
-    _walks[epoch] = Walk(_recipe, place, shuffle_seed, is_new_epoch=is_new_epoch, owns_generators=True)
+    _walks[epoch] = Walk(_recipe, _copy, place, shuffle_seed, is_new_epoch=is_new_epoch, owns_generators=True)
     return step(epoch)
 
 
