@@ -20,6 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import supervisor
 import supervisor.mpi
+import supervisor.multiprocessing
 from supervisor._api.base_stream import BaseStream
 from supervisor._api.serving import Serving
 from supervisor._api.shared_stream import SharedStream
@@ -74,6 +75,7 @@ def python_names():
     for module in (
         supervisor,
         supervisor.mpi,
+        supervisor.multiprocessing,
         *filter(None, [find_spec("torch") and import_module("supervisor.data")]),
     ):
         for name in module.__all__:

@@ -1,7 +1,6 @@
 """`DataLoader`: torch's options, and the passage from one epoch to the next."""
 
 import copy
-import multiprocessing
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +28,7 @@ from supervisor._data.map_epoch import MapEpoch
 from supervisor._data.other_ranks import keep_own_generators, origins_of, own_rank
 from supervisor._data.processes import Processes
 from supervisor._data.sampling import generators_of
+from supervisor._runtime.loop.embedding import standard_start_forks
 
 FORMAT_VERSION = 2
 
@@ -264,8 +264,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
 
     def _usable_processes(self) -> Processes:
         """It forks where torch's loader would."""
-        chosen = (self.multiprocessing_context or multiprocessing).get_start_method(allow_none=True)
-        forks = (chosen or multiprocessing.get_all_start_methods()[0]) == "fork"
+        forks = standard_start_forks(self.multiprocessing_context)
         self._closing = self._closing or weakref.finalize(self, _close_all, self._processes)
         for ended in [each for each in self._processes if each.has_ended]:
             ended.close()

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from typing import Any
 
 _GREEN_THREADS = {"gevent.monkey": "is_module_patched", "eventlet.patcher": "is_monkey_patched"}
 
@@ -34,6 +35,14 @@ def refuse_green_threads() -> None:
                 f"{module.partition('.')[0]} has patched threading, and the blocking API needs a real thread: "
                 "use supervisor in a process that is not patched"
             )
+
+
+def standard_start_forks(context: Any = None) -> bool:
+    """Whether `multiprocessing` would fork. Asking leaves the program free to set its start method later."""
+    import multiprocessing
+
+    chosen = (context or multiprocessing).get_start_method(allow_none=True)
+    return (chosen or multiprocessing.get_all_start_methods()[0]) == "fork"
 
 
 def refuse_fork(owner_pid: int) -> None:

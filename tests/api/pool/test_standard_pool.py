@@ -1,0 +1,50 @@
+"""`supervisor.multiprocessing.Pool` does what the standard pool does."""
+
+import itertools
+import multiprocessing
+import os
+import time
+
+import pytest
+
+from supervisor import ProcessFailed
+from supervisor.multiprocessing import Pool
+
+
+def inverse(number):
+    return 1 / number
+
+
+def test_its_methods():
+    heard = []
+    with Pool(2, maxtasksperchild=50) as pool:
+        assert pool.map(abs, iter(range(-20, 0))) == list(range(20, 0, -1))
+        assert (pool.map(abs, []), pool.starmap(pow, [(2, 3), [3, 2]], 1)) == ([], [8, 9])
+        assert pool.apply(int, ["11"], {"base": 2}) == 3
+        assert list(pool.imap(str, range(100), 3)) == list(map(str, range(100)))
+        assert sorted(pool.imap_unordered(abs, range(100))) == list(range(100))
+        assert pool.map_async(abs, [-1], callback=heard.append).get() == [1]
+        (failed := pool.apply_async(inverse, [0], error_callback=heard.append)).wait()
+        assert (heard[0], type(heard[1]), failed.successful()) == ([1], ZeroDivisionError, False)
+    with pytest.raises(ValueError, match="not running"):
+        pool.map(abs, [1])
+
+
+def test_imap_goes_on_after_an_exception_and_after_close():
+    pool = Pool(2)
+    results = pool.imap(inverse, [1, 0, *[2] * 50])
+    pool.close()
+    pool.join()
+    assert next(results) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    assert list(results) == [0.5] * 50
+
+
+def test_a_death_fails_its_call_and_the_block_ends_what_is_left():
+    with Pool(2) as pool:
+        with pytest.raises(ProcessFailed, match="status 3"):
+            pool.map(os._exit, [3])
+        assert next(pool.imap(abs, itertools.count())) == 0
+        with pytest.raises(multiprocessing.TimeoutError):
+            pool.apply_async(time.sleep, [3600]).get(0.01)
