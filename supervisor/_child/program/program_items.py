@@ -5,10 +5,13 @@ import socket
 from collections.abc import Iterator
 from typing import Any
 
-from supervisor._child.workers.sender import Interrupted
 from supervisor._wire.frames import READ_SIZE, Decoder, frame
 
 _MOST_ITEMS = 1024  # in one request
+
+
+class GivenUp(Exception):
+    """The pass has ended before its source."""
 
 
 class ProgramItems:
@@ -40,7 +43,7 @@ class ProgramItems:
                     yield some
             except (BrokenPipeError, ConnectionResetError):
                 pass
-        raise Interrupted  # the pass has been given up
+        raise GivenUp
 
     def _take_line(self, sources: int) -> socket.socket:
         """Those before it are of passes that were given up before they had begun."""
@@ -50,7 +53,7 @@ class ProgramItems:
             while True:
                 data, fds, _, _ = socket.recv_fds(door, 64, 1)
                 if not fds:
-                    raise Interrupted
+                    raise GivenUp
                 line = socket.socket(fileno=fds[0])
                 if Decoder().feed(data) == [(self._number,)]:
                     line.setblocking(True)

@@ -9,7 +9,7 @@ from supervisor._child import forks
 from supervisor._child.awaiting import awaited, is_pending, outcome_of
 from supervisor._child.context import Process
 from supervisor._child.formats.reading import InLists
-from supervisor._child.program.program_items import ProgramItems
+from supervisor._child.program.program_items import GivenUp, ProgramItems
 from supervisor._child.stopping import stopper
 from supervisor._child.workers.journal import NOTHING
 from supervisor._child.workers.lane import Lane
@@ -54,8 +54,11 @@ class SourceLane(Lane):
 
     async def _open_and_dispatch(self, source: Any) -> None:
         if isinstance(source, ProgramItems):
-            for some in source.lists(self._fds["sources"]):
-                await self._sender.pour_ready(some)
+            try:
+                for some in source.lists(self._fds["sources"]):
+                    await self._sender.pour_ready(some)
+            except GivenUp:
+                raise Interrupted from None
             return
         if callable(source) and not isinstance(source, Iterable | AsyncIterable):
             source = source()
