@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from supervisor._api.own_source import OwnSource
-from supervisor._child.program.program_items import ProgramItems
+from supervisor._child.workers.program_items import ProgramItems
 from supervisor._core.dataflow.chunk import INTS, Chunk, source_index
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.failure.wording import headline

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, ParamSpec, TypeVar, get_args
 
 from supervisor._api.serving import Serving
-from supervisor._child.workers.pool_calls import Invoker, call_each
+from supervisor._child.program.pool_calls import Invoker, call_each
 from supervisor._core.checks import check_choice, check_count
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import Stage

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 from supervisor._api import pool
-from supervisor._child.workers.pool_calls import call_each
+from supervisor._child.program.pool_calls import call_each
 from supervisor._core.checks import check_count
 from supervisor._runtime.loop.embedding import standard_start_forks
 from supervisor._runtime.loop.machine import usable_cpus

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import IO, Any, NamedTuple
 
 from supervisor._child.loading import loader_worker
-from supervisor._child.workers.pool_calls import Invoker
+from supervisor._child.program.pool_calls import Invoker
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.failure.blame import Evidence

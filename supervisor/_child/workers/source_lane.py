@@ -9,12 +9,12 @@ from supervisor._child import forks
 from supervisor._child.awaiting import awaited, is_pending, outcome_of
 from supervisor._child.context import Process
 from supervisor._child.formats.reading import InLists
-from supervisor._child.program.program_items import GivenUp, ProgramItems
 from supervisor._child.stopping import stopper
 from supervisor._child.workers.journal import NOTHING
 from supervisor._child.workers.lane import Lane
 from supervisor._child.workers.link import Link
 from supervisor._child.workers.mailboxes import OnlyMailbox
+from supervisor._child.workers.program_items import GivenUp, ProgramItems
 from supervisor._child.workers.sender import Interrupted
 from supervisor._child.workers.work import UNTIMED, Work, exhaust
 from supervisor._core.callables import has_ack

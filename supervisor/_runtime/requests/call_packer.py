@@ -6,9 +6,9 @@ import pickle
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from supervisor._child.program import pool_calls
 from supervisor._child.program.copied_generators import sort_of
-from supervisor._child.workers import pool_calls
-from supervisor._child.workers.pool_calls import Invocation
+from supervisor._child.program.pool_calls import Invocation
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._runtime.program.program import Edition, Program, before
 from supervisor._runtime.requests.packer import Packer

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from supervisor._child.workers.pool_calls import Invocation
+from supervisor._child.program.pool_calls import Invocation
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.options import Stage, name_of

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any
 
-from supervisor._child.workers import pool_calls
+from supervisor._child.program import pool_calls
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._runtime.program.program import Program
 from supervisor._runtime.program.versions import Parcel
