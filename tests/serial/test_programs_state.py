@@ -321,6 +321,26 @@ def test_a_pool_that_is_too_busy_to_look_tells_of_a_change_that_it_may_have_miss
     assert "has changed weights in place, and its last 1 call" in passes(tmp_path, script).stdout
 
 
+def test_a_busy_pool_sees_the_usual_changes_and_is_not_upset_by_what_it_does_not_send(tmp_path):
+    jobs = """
+        import queue, random
+        RATE, LIMITS, NAMES, hook, rng, waiting = 1, {"most": 1}, list(range(100)), None, random.Random(), queue.Queue()
+        def ask(): return RATE, LIMITS["most"], len(NAMES), hook(), bool(rng and waiting)
+    """
+    script = """
+        import jobs
+        from supervisor._runtime.program import look_budget
+        look_budget._FREE_LOOKS, look_budget._MOST_SHARE, look_budget._SHARE_UNDER_LOAD = 0, 1e-9, 1e-9
+        seen, jobs.hook = [], lambda: len(seen)
+        changes = ["jobs.RATE = 2", "jobs.LIMITS['most'] = 2", "jobs.NAMES.append(0)", "seen.append(0)"]
+        with Pool(1) as pool:
+            for change in ["pass", *changes, "jobs.rng.random(), jobs.waiting.put(0)"]:
+                exec(change)
+                assert [pool.submit(jobs.ask).result() for _ in range(3)] == [jobs.ask()] * 3, change
+    """
+    passes(tmp_path, script, files={"jobs.py": jobs})
+
+
 def test_an_edit_on_disk_reaches_no_replacement(tmp_path):
     script = """
         def work(_): return __import__("late").answer()

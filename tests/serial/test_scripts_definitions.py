@@ -138,8 +138,10 @@ SORTS = {
             x: int
             def name(self): return NAMES.get(self)
         NAMES = {Cell(1): "one", Cell(2): "two"}
+        Pair = __import__("collections").namedtuple("Pair", "a b")
+        class Defaults: pair = Pair(1, 2)
         def make(x): return Cell(x)
-        def use(cell): return cell.name()
+        def use(cell): return cell.name(), Defaults.pair
     """,
     "markers": """
         import contextvars

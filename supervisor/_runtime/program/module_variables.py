@@ -22,6 +22,7 @@ from supervisor._wire.by_value.importable import is_importable
 from supervisor._wire.definitions import Call
 
 _MOST_PARTS, _MOST_DEPTH = 1000, 8
+_KEEP_THINGS_RUNNING = ("logging", "queue", "socket", "threading")
 _NEW_LOCKS = {_thread.LockType: threading.Lock, _thread.RLock: threading.RLock}
 
 
@@ -73,6 +74,10 @@ class ModuleVariables:
         sent = [self._as_sent(each, own) for each in self._pickled.values()]
         return [each for each in sent if each is not None], [each.file for each in self._pickled.values()]
 
+    def watches_of_the_script(self) -> set[Watch]:
+        """Of the globals that its functions use, where a module holds those."""
+        return {watch for each in self._pickled.values() if each.parcel for watch in each.parcel.watches}
+
     def clear(self) -> None:
         self._pickled.clear()
 
@@ -88,6 +93,7 @@ class ModuleVariables:
             version = (version[0], watch.new_version())
         variable = Variable(path, version, kind_of(value), None, OWN)
         if path in self._reach.in_parts:
+            watch.leave_alone(has_parts=False)
             return _Pickled(watch, variable._replace(data=IN_PARTS))
         parts = _parts_of(value) if len(path) < _MOST_DEPTH else None
         is_own_making = bool(own_making) and any(key in own_making for _, key in parts or ())
@@ -100,6 +106,7 @@ class ModuleVariables:
         watch.take_fingerprint()  # what an object's own pickling hook has done is no change
         if parcel is not None:
             return self._whole(watch, variable, parcel)
+        watch.leave_alone(has_parts=parts is not None)
         self._reach.add_what_the_import_reads(path[0])
         for step in parts or ():
             self._reach.add((*path, step))
@@ -154,23 +161,20 @@ def _parts_of(value: Any) -> list[Step] | None:
     parts: list[Step] | None = None
     if isinstance(value, dict):
         parts = [(ITEM, key) for key in value if isinstance(key, str | int)]
-    elif type(value) in (list, tuple):
-        parts = [(ITEM, index) for index in range(len(value))] if type(value) is list else None
+    elif type(value) is list:
+        parts = [(ITEM, index) for index in range(len(value))]
     elif type(value) is FunctionType:
         parts = [(CELL, index) for index in range(len(value.__closure__ or ()))]
     elif isinstance(value, classmethod | staticmethod):
         parts = [(ATTRIBUTE, "__func__")]
-    elif isinstance(value, SimpleNamespace | _thread._local) or _is_wholly_users(type(value)):
+    elif isinstance(value, SimpleNamespace | _thread._local) or _has_users_attributes(type(value)):
         parts = [(ATTRIBUTE, name) for name in getattr(value, "__dict__", ())]
     return parts if parts is None or len(parts) <= _MOST_PARTS else None
 
 
-def _is_wholly_users(cls: type) -> bool:
-    """Or has bases that keep nothing of their own running."""
-    return _is_users(cls) and all(
-        _is_users(each) or each.__module__.partition(".")[0] not in ("threading", "logging", "queue", "socket")
-        for each in cls.__mro__
-    )
+def _has_users_attributes(cls: type) -> bool:
+    bases = (each.__module__.partition(".")[0] for each in cls.__mro__)
+    return _is_users(cls) and not any(each in _KEEP_THINGS_RUNNING for each in bases)
 
 
 def _empty_like(value: Any, *, has_parts: bool) -> bytes | None:

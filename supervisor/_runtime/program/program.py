@@ -66,19 +66,14 @@ class Program:
             if get(library) != value:
                 return False
         is_the_same = self._glance.finds_no_change() and not self.versions.reach.may_have_grown()
-        return is_the_same and (not self._restless or all(each.holds() for each in self._restless))
+        return is_the_same and (not self._restless or all(map(Watch.seems_to_hold, self._restless)))
 
     def look(self) -> list[str]:
         """At everything. Returns the names of what has changed in a way that only a look can see."""
         hidden, reach = [], self.versions.reach
         for watch in [*reach.watches.values(), *self.versions.watches]:
             if not watch.is_superseded and not watch.holds():
-                if (
-                    watch.is_relied_on
-                    and not watch.is_looked_at_always
-                    and watch.is_bound()
-                    and Glance([watch]).finds_no_change()
-                ):
+                if watch.has_changed_unseen():
                     hidden.append(watch.name)
                 watch.is_superseded = True
             watch.is_relied_on = watch.is_of_a_module
@@ -122,6 +117,7 @@ class Program:
     def _prepare_to_glance(self) -> None:
         watches = self.versions.reach.watches.values()
         self._glance, self._restless = Glance(watches), [each for each in watches if each.is_restless]
+        self._restless += self._variables.watches_of_the_script()
         cheap = ((SETTINGS[name], value) for name, value in self._settings.items() if SETTINGS[name].sort == CHEAP)
         self._cheap_settings = [(each.get, sys.modules[each.library], value) for each, value in cheap]
 

@@ -51,16 +51,18 @@ class Watch:
     ) -> None:
         self.name, self.place, self.key, self._read = name, place, key, read
         self.is_of_a_module = of_a_module
-        self.value = read()
+        self.value: Any = read()
         self.take_fingerprint()
         self.version = (version := next(_versions), version)
         self.is_superseded = False
         self.is_restless = False  # it has been changed in place before
         self.is_relied_on = of_a_module  # since the last look
+        self.is_sent_whole = True  # else what is inside it has watches of its own, or is each worker's own
 
     def take_fingerprint(self) -> None:
         self.examined = self._examine()
         contents: Any = self.value if type(self.value) in (dict, list, set) else _attributes_of(self.value)
+        self.length: int | None = len(contents) if contents is self.value is not None else None
         is_small = contents is not None and len(contents) <= _MOST_ENTRIES_AT_A_GLANCE
         self.contents: Any = (contents, contents.copy()) if is_small else None
 
@@ -81,12 +83,24 @@ class Watch:
         return not self.is_superseded and self._read() is self.value
 
     def holds(self) -> bool:
+        if not self.is_sent_whole:
+            return self.is_bound() and Glance([self]).finds_no_change()
         fingerprint = None if isinstance(self.value, UNCHANGING) else self.examined.fingerprint
         return self.is_bound() and (fingerprint is None or fingerprint == self._examine().fingerprint)
 
     def seems_to_hold(self) -> bool:
         self.is_relied_on = True
         return self.holds() if self.is_looked_at_always else self.is_bound()
+
+    def has_changed_unseen(self) -> bool:
+        """Given that it has changed. A generator's draws in the program make no worker's numbers wrong."""
+        is_unseen = self.is_relied_on and not self.is_looked_at_always and Glance([self]).finds_no_change()
+        return is_unseen and self.is_bound() and not any(map(sort_of, self.examined.met))
+
+    def leave_alone(self, *, has_parts: bool) -> None:
+        self.is_sent_whole, self.is_restless = False, False
+        if not has_parts:
+            self.contents = self.length = None
 
     def _examine(self) -> Examined:
         if self.is_of_a_module:  # whose fingerprint a worker compares with that of its own
@@ -104,12 +118,18 @@ class Glance:
         placed = [each for each in watches if each.place is not None]
         self._places, self._keys = [each.place for each in placed], [each.key for each in placed]
         self._values = [each.value for each in placed]
+        sized = [each for each in watches if each.length is not None and not each.contents]
+        self._sized, self._lengths = [each.value for each in sized], [each.length for each in sized]
         self._contents, self._copies = ([each.contents[at] for each in watches if each.contents] for at in (0, 1))
 
     def finds_no_change(self) -> bool:
         try:
             are_bound = all(map(is_, map(getitem, self._places, self._keys), self._values))
-            return are_bound and self._contents == self._copies
+            return (
+                are_bound
+                and self._contents == self._copies
+                and (not self._sized or [*map(len, self._sized)] == self._lengths)
+            )
         except Exception:  # a variable is gone, or a new array has been asked whether it is equal
             return False
 

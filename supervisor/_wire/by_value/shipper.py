@@ -11,7 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from os import urandom
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -28,6 +28,7 @@ from supervisor._wire.definitions import Call, Reduced
 _HEAP_TYPE = 1 << 9
 _GLOBAL_OPERATIONS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 _LATE_LOOKUPS = frozenset({"globals", "__subclasses__"})
+_HOLD_NO_INSTANCES = (*definitions.KINDS, *UNCHANGING, BuiltinFunctionType)
 _REDUCERS: dict[type, Any] = {
     CellType: definitions.reduce_cell,
     CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # cloudpickle drops the file's name
@@ -133,7 +134,7 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         if self._into_main and self._warns and function.__globals__ is definitions.main_namespace():
             _warn_of_late_lookups(function, function.__code__)
         if self._deferred is not None:
-            data = [name for name, each in used.items() if not isinstance(each, (*definitions.KINDS, *UNCHANGING))]
+            data = [name for name, each in used.items() if not isinstance(each, _HOLD_NO_INSTANCES)]
             self._deferred.append(Call(dict.update, namespace, {name: used.pop(name) for name in data}))
         return make, (code, namespace, None, None, function.__closure__), (attributes, slots), *rest
 
