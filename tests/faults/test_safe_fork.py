@@ -138,6 +138,7 @@ def test_a_connection_fails_with_the_remedy_and_stays_the_programs(tmp_path):
 def test_what_is_shared_on_purpose_still_is(tmp_path):
     script = """
         import multiprocessing
+        multiprocessing.set_start_method("fork")
         queue, value, (ours, theirs) = multiprocessing.Queue(), multiprocessing.Value("i"), multiprocessing.Pipe()
         queue.put("program")  # which starts a thread that no fork has
         def child():
