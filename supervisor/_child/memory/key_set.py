@@ -40,13 +40,15 @@ class KeySet:
 
     def add(self, digest: bytes) -> bool:
         """Whether it is new."""
-        start = (_leading(digest)[0] >> self._shift) * _BUCKET
-        bucket = os.pread(self._fd, _BUCKET, start)
-        if digest in bucket or digest in self._overflow:
+        bucket = _leading(digest)[0] >> self._shift
+        used = self._used[bucket]
+        if used and digest in os.pread(self._fd, used * DIGEST_BYTES, bucket * _BUCKET):
             return False
-        used = (len(bucket.rstrip(b"\0")) + DIGEST_BYTES - 1) & -DIGEST_BYTES
-        if used < _BUCKET:
-            os.pwrite(self._fd, digest, start + used)
+        if used < _SLOTS:
+            os.pwrite(self._fd, digest, bucket * _BUCKET + used * DIGEST_BYTES)
+            self._used[bucket] = used + 1
+        elif digest in self._overflow:
+            return False
         else:
             self._overflow.add(digest)
         self._list.write(digest)
@@ -69,6 +71,7 @@ class KeySet:
         self._list.flush()
         self._fd, self._shift, self._most = self._table.fileno(), 64 - bits, _FULLEST << bits
         self._overflow: set[bytes] = set()  # about one in 1,300 at the fullest
+        self._used = bytearray(1 << bits)  # slots, by bucket: a byte for 5 to 20 keys
         self._table.truncate(0)
         self._table.truncate(_BUCKET << bits)
         buckets = min(1 << bits, _BUCKETS_AT_ONCE)
@@ -93,10 +96,12 @@ class KeySet:
         buckets, shift = [bytearray() for _ in range(count)], self._shift
         for (digest,) in _each_digest(os.pread(self._fd, size, first * _BUCKET)):
             buckets[(_leading(digest)[0] >> shift) - first] += digest
-        for number, bucket in enumerate(buckets, first):
+        for bucket in (each for each in buckets if len(each) > _BUCKET):
             self._overflow.update(digest for (digest,) in _each_digest(bucket[_BUCKET:]))
-            self._write(bucket[:_BUCKET].ljust(_BUCKET, b"\0"), number * _BUCKET)
+            del bucket[_BUCKET:]
+        self._used[first : first + count] = (len(each) // DIGEST_BYTES for each in buckets)
+        self._write(b"".join(each.ljust(_BUCKET) for each in buckets), first * _BUCKET)
 
-    def _write(self, data: bytearray, start: int) -> None:
+    def _write(self, data: bytes | bytearray, start: int) -> None:
         if os.pwrite(self._fd, data, start) < len(data):
             raise OSError(f"the disk of {self.path} is full")

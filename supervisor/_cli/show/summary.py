@@ -84,7 +84,7 @@ class _Summary:
         lines = [self._prose(f"Skipped after {counted(skipped, 'failure')}{among}:", "yellow")]
         for cause, count in counts.most_common(_MOST_GROUPS):
             first = groups[cause][0]
-            lead = f"{count:,} like that of " * (count > 1)
+            lead = f"{count:,} times, such as in " * (count > 1)
             lines.append(self._prose(f"  {lead}{_short_place(first)}: {gist(first)}"))
         if rest := sum(count for _, count in counts.most_common()[_MOST_GROUPS:]):
             lines.append(f"  and {rest:,} more, which --report keeps")

@@ -157,9 +157,7 @@ class Ledger:
             if now < self.pacer.held_until or (self.keeps_order and self.pacer.paused):
                 return
         for bundle in reruns.pinned and reruns.pinned.copy():
-            if lane := self.lanes.find(bundle.position, fresh=False, alone=bool(bundle.alone), index=bundle.pin):
-                reruns.pinned.remove(bundle)
-                self._send(lane, bundle)
+            self._start_pinned_again(bundle, now)
         while reruns.bundles and self._start_again(now):
             pass
         while (
@@ -175,6 +173,16 @@ class Ledger:
             self._count_call(now)
             self._send(lane, self.reruns.take(bundle.calls if is_one_list else self._size_for(lane, bundle.calls)))
         return lane is not None
+
+    def _start_pinned_again(self, bundle: Bundle, now: float) -> None:
+        position, alone = bundle.position, bool(bundle.alone)
+        if not self.policy.routes:
+            lane = self.lanes.find(position, fresh=False, alone=alone, index=bundle.pin)
+        elif lane := self._find_lane(position, now, fresh=False, alone=alone, pin=bundle.pin):
+            self._count_call(now)
+        if lane:
+            self.reruns.pinned.remove(bundle)
+            self._send(lane, bundle)
 
     def _start_fresh(self, now: float) -> bool:
         """Nothing may overtake what has to run again. Requests are bounded where they are admitted."""

@@ -101,13 +101,13 @@ def test_a_reason_may_be_kept_in_a_constant():
 
 def banned_once(number, folder):
     if number == 5 and once(folder / "banned"):
-        (folder / "until").write_text(str(time.monotonic() + 0.5))
-        raise Retry(after=0.5)
+        (folder / "until").write_text(str(time.monotonic() + 1.1))
+        raise Retry(after=1.1)
     return time.monotonic()
 
 
 def test_retry_holds_the_stage_and_costs_no_retry_and_no_timeout(tmp_path):
-    times, _ = run(range(50), Stage(banned_once, kwargs={"folder": tmp_path}, timeout=0.4))
+    times, _ = run(range(50), Stage(banned_once, kwargs={"folder": tmp_path}, timeout=1))
     assert min(times[5:]) >= float((tmp_path / "until").read_text())
 
 

@@ -86,7 +86,7 @@ def test_status_shows_a_wait_and_max_wait_bounds_it(daemon):
 def test_skips_are_totalled_and_redone_by_cause(daemon):
     write_rows(daemon, [json.dumps({"id": n, "password": "hunter2!"}) for n in range(450)])
     daemon.resumable('jsonl = "in.txt"', f'call = "jobs:refuse", {SKIPS}')
-    assert (daemon.run(), daemon.log.count("  150 like that of")) == (0, 2)
+    assert (daemon.run(), daemon.log.count("  150 times, such as")) == (0, 2)
     assert "150 refuse: OSError: HTTP Error 404: no row ..." in " ".join(daemon.command("skipped").stdout.split())
     daemon.fix()
     assert daemon.command("skipped", "--redo", "--cause", "Error 500").returncode == 0
