@@ -15,6 +15,7 @@ import pytest
 
 from supervisor import Pipeline, ProcessFailed, SharedPipeline, Shutdown, Stage, heartbeat
 from tests import jobs
+from tests.api.pipeline.test_remembering import ROWS, Unlucky, last_digit, numbered
 from tests.api.shared.served import counting, fragile
 from tests.processes import (
     PATIENCE,
@@ -245,3 +246,10 @@ async def test_a_stop_while_connecting_is_no_failure(monkeypatch):
 def test_the_manuals_example(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/ray.md").read_text(), re.DOTALL)
     assert run_script(tmp_path, code).stdout == "[[1, 2], [3]]\n"
+
+
+async def test_state_keys_and_counts_outlive_an_actor(tmp_path):
+    stage = Stage(Unlucky, kwargs={"folder": tmp_path}, workers=2, key=last_digit, retries=1, ray=FAR)
+    async with Pipeline(stage) as pipeline:
+        assert [each async for each in pipeline.stream(ROWS)] == numbered(ROWS)
+    assert pipeline.report.counts == {"Unlucky": {"calls": len(ROWS)}}
