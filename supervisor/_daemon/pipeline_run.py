@@ -320,15 +320,16 @@ class PipelineRun(ProcessRun):
                 f"resume: the job has finished and has nothing new to do, but its code has changed since: "
                 f"{some(start.edited)}. To do it all again, give --fresh; to keep the results, give --accept-changes"
             )
-        if has_ended and await self._has_skipped_all(engine, position):
+        if has_ended and await self._has_skipped_all(engine, checkpointer, position):
             self.fail(AllSkipped("every item was skipped; see `supervisor skipped`"))
 
-    async def _has_skipped_all(self, engine: Engine, position: int) -> bool:
+    async def _has_skipped_all(self, engine: Engine, checkpointer: Checkpointer, position: int) -> bool:
         stages, count = engine.flow.ledgers[1:], engine.flow.source.next_source_index or 0
-        if self.results or any(each.dropped for each in stages):
+        if self.results or not checkpointer.receipt.written.is_empty or any(each.dropped for each in stages):
             return False
         if not position:
             return self._group.findings.skipped_count > 0 and sum(each.skipped for each in stages) >= count
+        count -= sum(item.origin >= 0 for call in checkpointer.skips.unsaved if call.stage for item in call.items)
         return await self._unless_stopped(self._context.store.ask(lambda store: store.kept.count_skipped())) == count
 
     async def _start_over(self) -> Checkpoint | None:

@@ -159,7 +159,7 @@ def test_a_file_of_any_name_is_moved_listed_and_redone(daemon, name):
     daemon.resumable(MOVING, SKIPPING)
     for _ in range(2):
         drop(daemon, **{name: "bad"})
-        assert daemon.run() == 1  # as its only item is skipped
+        assert daemon.run() == 1  # as every item is skipped
     assert daemon.command("skipped").returncode == 0
     for entry in daemon.skipped():
         Path(entry["files"][0]).write_text("mended")
