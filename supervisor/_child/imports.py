@@ -1,10 +1,12 @@
 """Imports in a child: ours, kept safe from a user's `queue.py` on the path, and a way to take part in theirs."""
 
+import functools
 import importlib
 import os
 import sys
 from _thread import RLock
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -36,9 +38,21 @@ def is_own_file(module: str, path: object) -> bool:
     """Of the user's own code: not the standard library, an installed package or ours."""
     if not isinstance(path, str) or module.partition(".")[0] in ("supervisor", "__main__", "__mp_main__"):
         return False
-    return not (
-        path.startswith(_LIBRARY) or path.endswith(".so") or "/site-packages/" in path or "/dist-packages/" in path
-    )
+    if path.startswith(_LIBRARY) or path.endswith(".so") or "/site-packages/" in path or "/dist-packages/" in path:
+        return False
+    top = module.partition(".")[0]
+    return top not in _installed_in(path.rpartition(f"/{top}/")[0] or os.path.dirname(path))
+
+
+@functools.cache
+def _installed_in(folder: str) -> set[str]:
+    """As by `pip install --target`, perhaps beside the user's own modules."""
+    names: set[str] = set()
+    with suppress(OSError):
+        for each in (each for each in os.listdir(folder) if each.endswith(".dist-info")):
+            with open(f"{folder}/{each}/RECORD", errors="replace") as record:
+                names |= {line.partition(",")[0].partition("/")[0].removesuffix(".py") for line in record}
+    return names
 
 
 class ImportWatcher:

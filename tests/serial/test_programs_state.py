@@ -66,6 +66,14 @@ FILES = {
             return number * late.depth
         def by_name(name): return getattr(options, "dep" + "th")
     """,
+    "proxied.py": """
+        class Proxy:  # as a web framework's current request
+            @property
+            def __class__(self): raise RuntimeError("outside a request")
+            __dict__ = __reduce_ex__ = __class__
+        request, RATE = Proxy(), 1
+        def priced(amount): return amount * RATE if request is not None else None
+    """,
     "plugin.py": "import settings\n@settings.register\ndef triple(number): return 3 * number * settings.RATE",
     "precise.py": "import decimal\ndecimal.getcontext().prec = 40\ndef seventh(n): return decimal.Decimal(n) / 7",
 }
@@ -115,6 +123,7 @@ PROGRAMS = {
     """,
     "an import in a function": "import app.work; app.options.depth = 3; call = app.work.deep",
     "a name that is worked out": "import app.work; app.options.depth = 3; call = app.work.by_name",
+    "a value beside a proxy": "import proxied; proxied.RATE = 2; call = proxied.priced",
     "a marker": "from settings import nothing as call",
     "a reload": """
         import importlib, settings
@@ -277,6 +286,17 @@ def test_what_an_import_makes_of_a_stages_env_is_the_workers_own(tmp_path):
             assert list(pipeline.stream([0, 1])) == [("cuda:0", 8, "0"), ("cuda:1", 8, "1")]
     """
     passes(tmp_path, script, files={"jobs.py": jobs})
+
+
+def test_a_package_that_is_installed_beside_the_script_is_not_the_programs_own(tmp_path):
+    module = "CONNECTED = False\ndef ask(): return CONNECTED"
+    files = {"library/__init__.py": module, "own.py": module, "library-1.dist-info/RECORD": "library/__init__.py,,"}
+    script = """
+        import library, own
+        library.CONNECTED = own.CONNECTED = True
+        with Pool(1) as pool: assert [pool.submit(each.ask).result() for each in (library, own)] == [False, True]
+    """
+    passes(tmp_path, script, files=files)
 
 
 def test_a_connection_that_the_program_has_set_is_refused_by_name(tmp_path):

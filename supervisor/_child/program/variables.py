@@ -95,7 +95,7 @@ def read(holder: Any, step: Step) -> Any:
 
 def namespace_of(holder: Any) -> Any:
     """`vars`, without waking a lazy module or a proxy."""
-    is_native = isinstance(holder, type | _thread._local)
+    is_native = issubclass(type(holder), type | _thread._local)
     return vars(holder) if is_native else object.__getattribute__(holder, "__dict__")
 
 

@@ -11,7 +11,7 @@ from supervisor._runtime.program.watches import examined_now
 from supervisor._wire import definitions, inherited
 from supervisor._wire.by_value.classes import attributes_of
 from supervisor._wire.by_value.fingerprints import Examined, fingerprint
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_a, is_importable
 
 _NOT_WORTH_IT = (bool, complex, float, int, type(None), CellType, ModuleType, classmethod, staticmethod, property)
 _LEAST_TEXT = 1024
@@ -32,14 +32,14 @@ class Inheritance:
         self._inherited: dict[int, Inherited] = {}
 
     def offer(self, value: object) -> None:
-        if self._offered is None or id(value) in self._offered or isinstance(value, _NOT_WORTH_IT):
+        if self._offered is None or id(value) in self._offered or is_a(value, _NOT_WORTH_IT):
             return
         if str(type(value).__module__).startswith("supervisor._api"):  # a pool or a pipeline leads to all that it holds
             return
-        if not isinstance(value, bytes | str) or len(value) >= _LEAST_TEXT:
+        if not is_a(value, bytes | str) or len(value) >= _LEAST_TEXT:
             self._offered[id(value)] = value
-        if isinstance(value, definitions.KINDS) and not is_importable(value):
-            if isinstance(value, type):
+        if is_a(value, definitions.KINDS) and not is_importable(value):
+            if is_a(value, type):
                 definitions.token_of(value)  # by which a worker finds that it has the class
                 self.classes[value] = inherited.reference(value), fingerprint(value)
             for each in _held_by(value):
@@ -50,7 +50,7 @@ class Inheritance:
         values = list(definitions.main_namespace().values())
         modules = {
             *filter(is_own, values),
-            *(own_module_of(each) for each in values if isinstance(each, definitions.KINDS)),
+            *(own_module_of(each) for each in values if is_a(each, definitions.KINDS)),
         }
         for namespace in [definitions.main_namespace(), *map(vars, filter(None, modules))]:
             for value in [each for name, each in list(namespace.items()) if not name.startswith("__")]:
@@ -73,20 +73,20 @@ class Inheritance:
         """Never a function or a class, which go as always, so that their globals are followed."""
         if known := self._inherited.get(id(value)):
             return known if known.examined.fingerprint == examined_now(value).fingerprint else None
-        if self._offered is None or id(value) not in self._offered or isinstance(value, definitions.KINDS):
+        if self._offered is None or id(value) not in self._offered or is_a(value, definitions.KINDS):
             return None
         examined = examined_now(value)
         for each in examined.met:
-            if isinstance(each, definitions.KINDS):
+            if is_a(each, definitions.KINDS):
                 self.offer(each)
         generators = [inherited.reference(each) for each in examined.met if sort_of(each)]
         return self._inherited.setdefault(id(value), Inherited(inherited.reference(value), examined, generators))
 
 
 def _held_by(definition: Any) -> Iterator[object]:
-    if isinstance(definition, type):
+    if is_a(definition, type):
         yield from (*definition.__bases__, *attributes_of(definition).values())
-    elif isinstance(definition, FunctionType):
+    elif is_a(definition, FunctionType):
         yield from (*(definition.__defaults__ or ()), *(definition.__kwdefaults__ or {}).values())
         for cell in definition.__closure__ or ():
             with suppress(ValueError):

@@ -16,9 +16,9 @@ from supervisor._core.limits import MIB
 from supervisor._runtime.program.own_making import names_made_from
 from supervisor._runtime.program.reach import own_module_of
 from supervisor._runtime.program.versions import Parcel, Versions
-from supervisor._runtime.program.watches import Watch
+from supervisor._runtime.program.watches import Watch, attributes_in
 from supervisor._wire import definitions, linux
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_a, is_importable
 from supervisor._wire.definitions import Call
 
 _MOST_PARTS, _MOST_DEPTH = 1000, 8
@@ -115,7 +115,7 @@ class ModuleVariables:
 
     def _whole(self, watch: Watch, variable: Variable, parcel: Parcel) -> _Pickled:
         met, data = watch.examined.met, parcel.data
-        is_plain = not any(isinstance(each, definitions.KINDS) and _is_users(each) for each in met)
+        is_plain = not any(is_a(each, definitions.KINDS) and _is_users(each) for each in met)
         has_generator = any(map(sort_of, met))
         needs_no_comparing = has_generator or bool(parcel.versions) or parcel.is_inherited
         is_small = len(data) < MIB
@@ -127,7 +127,7 @@ class ModuleVariables:
             fingerprint=None if needs_no_comparing else watch.examined.fingerprint,
             data=data if file is None else file.path,
             # A later import may add to a list or a set what the program's has already.
-            is_early=is_plain and is_small and not (needs_no_comparing or isinstance(watch.value, list | set)),
+            is_early=is_plain and is_small and not (needs_no_comparing or is_a(watch.value, list | set)),
         )
         return _Pickled(watch, variable, parcel._replace(data=b""), file)
 
@@ -147,7 +147,7 @@ class ModuleVariables:
             below = (self._pickled[each].variable for each in own if each[: len(path)] == path)
             variable = variable if all(each.empty for each in below) else variable._replace(empty=None)
         is_made_by_none = how == ATTRIBUTE and not any(name in stores for stores in self._reach.stores)
-        if isinstance(variable.data, int) and is_made_by_none and path not in self._reach.in_parts:
+        if is_a(variable.data, int) and is_made_by_none and path not in self._reach.in_parts:
             return variable._replace(data=variables.OWN_OR_REFUSED)
         return variable
 
@@ -159,16 +159,16 @@ def _is_users(definition: Any) -> bool:
 def _parts_of(value: Any) -> list[Step] | None:
     """Of one that cannot go whole. What is inside a library's object, only the library knows."""
     parts: list[Step] | None = None
-    if isinstance(value, dict):
-        parts = [(ITEM, key) for key in value if isinstance(key, str | int)]
+    if is_a(value, dict):
+        parts = [(ITEM, key) for key in value if is_a(key, str | int)]
     elif type(value) is list:
         parts = [(ITEM, index) for index in range(len(value))]
     elif type(value) is FunctionType:
         parts = [(CELL, index) for index in range(len(value.__closure__ or ()))]
-    elif isinstance(value, classmethod | staticmethod):
+    elif is_a(value, classmethod | staticmethod):
         parts = [(ATTRIBUTE, "__func__")]
-    elif isinstance(value, SimpleNamespace | _thread._local) or _has_users_attributes(type(value)):
-        parts = [(ATTRIBUTE, name) for name in getattr(value, "__dict__", ())]
+    elif is_a(value, SimpleNamespace | _thread._local) or _has_users_attributes(type(value)):
+        parts = [(ATTRIBUTE, name) for name in attributes_in(value) or ()]
     return parts if parts is None or len(parts) <= _MOST_PARTS else None
 
 
@@ -188,7 +188,7 @@ def _empty_like(value: Any, *, has_parts: bool) -> bytes | None:
         and is_importable(kind)
         and own_module_of(kind)
         and kind.__base__ is object
-        and hasattr(value, "__dict__")
+        and attributes_in(value) is not None
     ):
         return pickle.dumps(Call(definitions.make_instance, kind))
     return None

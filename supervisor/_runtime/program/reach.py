@@ -24,6 +24,7 @@ from supervisor._child.program.variables import (
     Path,
     Step,
     name_of_variable,
+    namespace_of,
     read,
 )
 from supervisor._runtime.program.code_uses import Uses, uses_of
@@ -31,7 +32,7 @@ from supervisor._runtime.program.watches import Watch
 from supervisor._wire import definitions
 from supervisor._wire.by_value.classes import attributes_of
 from supervisor._wire.by_value.fingerprints import UNCHANGING
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_a, is_importable
 
 _PLAIN_DATA = (bool, bytes, dict, float, int, list, set, str, tuple, type(None))
 _TAKES_ANY_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -40,7 +41,7 @@ _METHODS = (FunctionType, classmethod, staticmethod, property, functools.cached_
 
 def is_own(module: object) -> bool:
     """Not the standard library or an installed package. Nor the script, which a worker does not import."""
-    if not isinstance(module, ModuleType):
+    if not is_a(module, ModuleType):
         return False
     namespace = object.__getattribute__(module, "__dict__")  # `getattr` would load a lazy one
     file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)
@@ -49,7 +50,7 @@ def is_own(module: object) -> bool:
 
 def own_module_of(definition: Any) -> ModuleType | None:
     name = definition.__globals__.get("__name__") if type(definition) is FunctionType else definition.__module__
-    module = sys.modules.get(name) if isinstance(name, str) else None
+    module = sys.modules.get(name) if is_a(name, str) else None
     is_of_it = type(definition) is not FunctionType or definition.__globals__ is getattr(module, "__dict__", None)
     return module if is_of_it and is_own(module) else None
 
@@ -109,14 +110,14 @@ class Reach:
 
     def renew(self) -> None:
         """Code may name a module or a variable that has come only since."""
-        for path in [each for each, watch in self.watches.items() if isinstance(watch.value, definitions.KINDS)]:
+        for path in [each for each, watch in self.watches.items() if is_a(watch.value, definitions.KINDS)]:
             self._go_into(path, self.watches[path])
         self.spread()
 
     def _paths_in(self, module: str, is_wholly: bool) -> Iterator[Path]:
         """A library that is handed a module of settings reads those in capitals."""
         for name, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
-            is_setting = name.isupper() and isinstance(value, UNCHANGING)
+            is_setting = name.isupper() and is_a(value, UNCHANGING)
             if (is_wholly or is_setting or name in self.attributes) and not name.startswith("__"):
                 yield module, (ATTRIBUTE, name)
 
@@ -141,7 +142,7 @@ class Reach:
             watch.supersede(earlier)
             self._forget(path, keeps_its_place=True)
         self.watches[path] = watch
-        if not isinstance(watch.value, (*UNCHANGING, *definitions.KINDS, tuple)):
+        if not is_a(watch.value, (*UNCHANGING, *definitions.KINDS, tuple)):
             self.homes.setdefault(id(watch.value), path)
         self._go_into(path, watch)
 
@@ -164,14 +165,14 @@ class Reach:
 
     def _meet(self, met: Any, *, is_copied: bool) -> None:
         """A function that `is_copied` brings copies of its globals, which the same pickle holds."""
-        if isinstance(met, ModuleType):
+        if is_a(met, ModuleType):
             if is_own(met):
                 self._held.setdefault(met.__name__, False)
-        elif isinstance(met, definitions.KINDS):
+        elif is_a(met, definitions.KINDS):
             is_named = is_own(sys.modules.get(met.__module__)) and is_importable(met)
             if is_named:
                 self.add((met.__module__, *((ATTRIBUTE, name) for name in met.__qualname__.split("."))))
-            if isinstance(met, type):
+            if is_a(met, type):
                 self._meet_class(met, is_users=is_named or met.__module__ == "__main__")
             elif type(met) is FunctionType and (is_named or not is_importable(met)):
                 self._meet_function(met, is_copied=is_copied)
@@ -214,21 +215,25 @@ def _imported_by(uses: Uses, package: str) -> Iterator[ModuleType | None]:
 
 def _is_of_a_library(name: str, value: object) -> bool:
     """As after `from os import environ`."""
-    if isinstance(value, (*UNCHANGING, *definitions.KINDS)):
+    if is_a(value, (*UNCHANGING, *definitions.KINDS)):
         return False
-    holders = (each for each in list(sys.modules.values()) if isinstance(each, ModuleType))
-    holders = (each for each in holders if object.__getattribute__(each, "__dict__").get(name) is value)
-    return any(not is_own(each) and each is not sys.modules["__main__"] for each in holders)
+    return any(each.get(name) is value for each in _namespaces_of_libraries(len(sys.modules)))
+
+
+@functools.lru_cache(1)
+def _namespaces_of_libraries(_modules: int) -> list[dict[str, Any]]:
+    modules = (each for name, each in list(sys.modules.items()) if is_a(each, ModuleType) and "_main__" not in name)
+    return [namespace_of(each) for each in modules if not is_own(each)]
 
 
 def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
     """Of a class where it is defined, and of what a library's decorator has made of a function."""
-    if isinstance(value, type):
+    if is_a(value, type):
         is_at_home = name_of_variable(path) == f"{value.__module__}.{value.__qualname__}"
         names = [name for name, each in attributes_of(value).items() if _is_users(value, name, each)]
         return [(ATTRIBUTE, name) for name in names] if is_at_home else None
     if (
-        isinstance(value, ModuleType | classmethod | staticmethod)
+        is_a(value, ModuleType | classmethod | staticmethod)
         or (wrapped := read(value, (ATTRIBUTE, "__wrapped__"))) is UNBOUND
     ):
         return None
@@ -252,10 +257,10 @@ def _takes_arguments(function: Any) -> bool:
 
 def _is_users(cls: type, name: str, attribute: object) -> bool:
     """And not what Python, or the metaclass of a library, has put into the class."""
-    if isinstance(attribute, _METHODS):
+    if is_a(attribute, _METHODS):
         return True
-    if name.endswith("_") or isinstance(cls, enum.EnumType):
+    if name.endswith("_") or is_a(cls, enum.EnumType):
         return False
-    if type(cls) in (type, abc.ABCMeta) or own_module_of(type(cls)) or isinstance(attribute, type):
+    if type(cls) in (type, abc.ABCMeta) or own_module_of(type(cls)) or is_a(attribute, type):
         return not hasattr(type(attribute), "__get__") or own_module_of(type(attribute)) is not None
     return type(attribute) in _PLAIN_DATA and not name.startswith("_")

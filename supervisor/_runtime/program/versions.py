@@ -28,7 +28,7 @@ from supervisor._runtime.program.reach import Reach, is_own, own_module_of
 from supervisor._runtime.program.watches import Watch
 from supervisor._wire import definitions
 from supervisor._wire.by_value.fingerprints import UNCHANGING
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_a, is_importable
 from supervisor._wire.by_value.shipper import Shipper, can_be_shipped, goes_by_value
 from supervisor._wire.definitions import Call, Reduced
 
@@ -72,7 +72,7 @@ class Versions:
         return self._ship(value, parts, None, is_local=is_local)
 
     def ship_variable(self, path: Path, value: object) -> Parcel:
-        if isinstance(value, UNCHANGING) and not isinstance(value, ModuleType) and sys.getsizeof(value) < MIB:
+        if is_a(value, UNCHANGING) and not is_a(value, ModuleType) and sys.getsizeof(value) < MIB:
             return Parcel(pickle.dumps(value), {}, [], [])
         return self._ship(value, {}, path, is_local=True)
 
@@ -152,11 +152,9 @@ class _Unnamed:
 def _unnamed_by(definition: Any) -> Iterator[str]:
     if type(definition) is FunctionType and uses_of(definition.__code__).finds_globals:
         yield from definitions.main_namespace()
-    if isinstance(definition, type):  # a function's annotations often name what is slow to import, and are seldom read
+    if is_a(definition, type):  # a function's annotations often name what is slow to import, and are seldom read
         for each in definitions.annotations_of(definition).values():
-            yield from re.findall(
-                r"\w+", each if isinstance(each, str) else " ".join(re.findall(r"'(.*?)'", repr(each)))
-            )
+            yield from re.findall(r"\w+", each if is_a(each, str) else " ".join(re.findall(r"'(.*?)'", repr(each))))
 
 
 class _IdentifyingShipper(Shipper):
@@ -190,7 +188,7 @@ class _IdentifyingShipper(Shipper):
             self.copied.add(id(obj))
             if self._copies_wanted[id(obj)]:
                 self._copies_wanted[id(obj)] -= 1
-            elif not isinstance(obj, type):
+            elif not is_a(obj, type):
                 watch = self.watch(*self._places[id(obj)])
                 if watch.examined.fingerprint is not None or type(obj) is CellType:
                     self._copies_wanted[id(obj)] += 1
@@ -199,7 +197,7 @@ class _IdentifyingShipper(Shipper):
 
     def _refer_to_the_fork(self, obj: object, inheritance: Inheritance) -> tuple[Call] | None:
         """Its classes and functions go along, for the sake of their globals."""
-        if isinstance(obj, definitions.KINDS):
+        if is_a(obj, definitions.KINDS):
             inheritance.offer(obj)
         if type(obj) is FunctionType and not is_importable(obj):
             for name in uses_of(obj.__code__).globals:
@@ -208,9 +206,7 @@ class _IdentifyingShipper(Shipper):
             return None
         self._is_inherited |= obj is self._root
         self.met += found.examined.met
-        sent = [
-            each for each in found.examined.met if isinstance(each, definitions.KINDS) and each.__module__ == "__main__"
-        ]
+        sent = [each for each in found.examined.met if is_a(each, definitions.KINDS) and each.__module__ == "__main__"]
         recipes = [(each, self._versions.generators.recipe_for(each.target)) for each in found.generators]
         return (Call(getitem, (found.reference, sent, Call(make_inherited_own, recipes)), 0),)
 
@@ -231,14 +227,14 @@ class _IdentifyingShipper(Shipper):
         for name in unnamed:
             self.watch(name, main, partial(main.get, name, UNBOUND))
         for definition in self.definitions:
-            if isinstance(definition, type) and id(definition) not in self._places:
+            if is_a(definition, type) and id(definition) not in self._places:
                 others[definition] = definition.__qualname__, partial(_itself, definition)
-            elif isinstance(definition, type):
+            elif is_a(definition, type):
                 self.watch(*self._places[id(definition)])
             for name, cell in _cells_of(definition):
                 if id(cell) not in self._places:
                     others[id(cell)] = name, partial(_contents, cell)
-            for name in uses_of(definition.__code__).globals if isinstance(definition, FunctionType) else ():
+            for name in uses_of(definition.__code__).globals if is_a(definition, FunctionType) else ():
                 read = partial(definition.__globals__.get, name, UNBOUND)
                 if definition.__globals__ is main:
                     self.watch(name, main, read)
@@ -277,7 +273,7 @@ class _IdentifyingShipper(Shipper):
 def _places_in(parts: Mapping[str, object]) -> dict[int, _Place]:
     main, places = definitions.main_namespace(), dict[int, _Place]()
     for name, each in [*main.items(), *parts.items()]:
-        if not isinstance(each, UNCHANGING):
+        if not is_a(each, UNCHANGING):
             namespace = parts if name in parts else main
             places.setdefault(id(each), (name, namespace, partial(namespace.get, name, UNBOUND)))
             for variable, cell in _cells_of(each):

@@ -9,10 +9,11 @@ from operator import getitem, is_
 from typing import Any
 
 from supervisor._child.program.copied_generators import sort_of
+from supervisor._child.program.variables import namespace_of
 from supervisor._core.limits import KIB
 from supervisor._wire import definitions
 from supervisor._wire.by_value.fingerprints import UNCHANGING, Examined, examine
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_a, is_importable
 
 _CHEAP_BYTES = 32 * KIB
 _MOST_ENTRIES_AT_A_GLANCE = 64
@@ -61,7 +62,7 @@ class Watch:
 
     def take_fingerprint(self) -> None:
         self.examined = self._examine()
-        contents: Any = self.value if type(self.value) in (dict, list, set) else _attributes_of(self.value)
+        contents: Any = self.value if type(self.value) in (dict, list, set) else attributes_in(self.value)
         self.length: int | None = len(contents) if contents is self.value is not None else None
         is_small = contents is not None and len(contents) <= _MOST_ENTRIES_AT_A_GLANCE
         self.contents: Any = (contents, contents.copy()) if is_small else None
@@ -85,7 +86,7 @@ class Watch:
     def holds(self) -> bool:
         if not self.is_sent_whole:
             return self.is_bound() and Glance([self]).finds_no_change()
-        fingerprint = None if isinstance(self.value, UNCHANGING) else self.examined.fingerprint
+        fingerprint = None if is_a(self.value, UNCHANGING) else self.examined.fingerprint
         return self.is_bound() and (fingerprint is None or fingerprint == self._examine().fingerprint)
 
     def seems_to_hold(self) -> bool:
@@ -106,7 +107,7 @@ class Watch:
         if self.is_of_a_module:  # whose fingerprint a worker compares with that of its own
             return examined_now(self.value, opens_it=True)
         value = self.value
-        is_fixed = isinstance(value, UNCHANGING) or (isinstance(value, definitions.KINDS) and is_importable(value))
+        is_fixed = is_a(value, UNCHANGING) or (is_a(value, definitions.KINDS) and is_importable(value))
         return Examined(None, 0, []) if is_fixed else examined_now(value)
 
 
@@ -134,10 +135,10 @@ class Glance:
             return False
 
 
-def _attributes_of(value: object) -> dict[str, Any] | None:
-    if isinstance(value, (*UNCHANGING, type)):
+def attributes_in(value: object) -> dict[str, Any] | None:
+    if is_a(value, (*UNCHANGING, type)):
         return None
     try:
-        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+        return namespace_of(value)  # type: ignore[no-any-return]
     except AttributeError:
         return None

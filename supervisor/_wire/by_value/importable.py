@@ -3,9 +3,20 @@
 import os
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["is_a", "is_importable"]
 
 _looked_up: dict[str, tuple[object, bool]] = {}
+
+
+if TYPE_CHECKING:
+    from builtins import isinstance as is_a
+else:
+
+    def is_a(value: object, kinds: Any) -> bool:
+        """`isinstance` would ask a lazy object or a proxy for its class, which wakes it or raises."""
+        return issubclass(type(value), kinds)
 
 
 def is_importable(definition: Any) -> bool:
