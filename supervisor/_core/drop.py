@@ -1,6 +1,7 @@
 """`DROP`. It is an enum member, so that it is still itself after pickling."""
 
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 NO_REASON = "no reason"
@@ -16,9 +17,7 @@ class Drop(Enum):
         """The same, with a reason to count it under. It is equal to `DROP`."""
         if not isinstance(reason, str) or not reason:
             raise TypeError(f"a reason must be some text, such as DROP('too short'), not {reason!r}")
-        drop = object.__new__(Drop)
-        drop.__dict__.update(_name_="DROP", _value_="DROP", reason=reason)
-        return drop
+        return _with_reason(reason)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Drop
@@ -34,6 +33,13 @@ class Drop(Enum):
 
 
 DROP = Drop.DROP
+
+
+@lru_cache(maxsize=256)
+def _with_reason(reason: str) -> Drop:
+    drop = object.__new__(Drop)
+    drop.__dict__.update(_name_="DROP", _value_="DROP", reason=reason)
+    return drop
 
 
 def without_reason(drop: Drop) -> tuple[Any, ...]:

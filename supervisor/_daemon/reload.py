@@ -123,7 +123,7 @@ def _workers_that_cannot_change(engine: Engine, layout: Layout, config: Config, 
         is_fixed = before.stage.key is not None or memory.remembers or memory.traits.closes_with_results
         if is_fixed and policy.stage.workers != before.stage.workers:
             yield f"the workers of {table}, which has state or a key,"
-        if worker_set.ledger.generator != (table in generators and not policy.counts_singly):
+        if worker_set.ledger.generator != (table in generators):
             yield f"whether {table} is a generator"
 
 

@@ -105,9 +105,6 @@ class _Passed:
         for value in values:
             self._take(value if call is None else outcome_of(call(value)))
 
-    async def pour_ready(self, values: Sequence[Any]) -> None:
-        await self.pour(iter(values))
-
     async def pour_async(self, results: AsyncIterator[Any]) -> None:
         async for result in results:
             self._take(result)

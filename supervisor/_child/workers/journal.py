@@ -35,7 +35,7 @@ class Journal:
         self._shared = shared
         self._encode = encoder or items.small_pickler()
         self._kind = PICKLES
-        self.on_drop: Callable[[Drop], None] = lambda _: None
+        self.on_drop: Callable[[Drop], int] = lambda _: 0  # gives its size
         # Where the supervisor cannot read the page, every result has to be sent at once.
         self._seen = 0 if shared else _NEVER_SEEN
 
@@ -100,7 +100,7 @@ class Journal:
             if only is not None and type(result) is not only:
                 return result
             try:
-                table[count] = self._drop(result) if type(result) is Drop else write(encode(result))
+                table[count] = self.on_drop(result) if type(result) is Drop else write(encode(result))
             except Exception:
                 return result
             words[COUNT] = count
@@ -123,7 +123,7 @@ class Journal:
             if self._kind == INTS:
                 self._area.table[count] = result
             elif type(result) is Drop:
-                self._area.table[count] = self._drop(result)
+                self._area.table[count] = self.on_drop(result)
             else:
                 self._area.table[count] = self._payload.write(self._encoding()(result))
         except Exception:
@@ -162,11 +162,6 @@ class Journal:
         words[FIRST] += count + extra_results
         words[CALLS_SENT] += ends
         self._payload.seek(0)
-
-    def _drop(self, drop: Drop) -> int:
-        """Returns its size."""
-        self.on_drop(drop)
-        return 0
 
     def _encoding(self) -> Encoder:
         return str.encode if self._kind == TEXT else self._encode

@@ -24,7 +24,7 @@ from supervisor._child.workers.work import UNTIMED, OneForMany, Work
 from supervisor._core.dataflow.chunk import Chunk, source_index, split_chunks
 from supervisor._core.dataflow.policy import Role
 from supervisor._core.dataflow.writes import Misfit
-from supervisor._core.drop import COUNTED, DROPPED, Drop, reason_of
+from supervisor._core.drop import COUNTED
 from supervisor._wire import items, notes, protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.page import LANE_BEATS, THREAD
@@ -69,13 +69,13 @@ class Lane:
         self._bundle_id = self.attempt = 0
         self._culprits_secrets: set[str] = set()
         self._places: Sequence[notes.Places] = ()
-        self._marks = Marks(index, link, self._area)
+        self._marks = Marks(index, link, self._area, generator=work.is_generator)
         self._is_counting = False
         self._has_marks = work.role in (Role.STAGE, Role.CALL_SINK)
         if self._has_marks:
             self._sender.before_sending.append(self._marks.send)
         if work.role is Role.STAGE:
-            journal.on_drop = self._note_drop
+            journal.on_drop = self._marks.add_drop
         if work.remembered is not None and not work.traits.may_remember:
             self._sender.before_sending.append(self._watch_state)
 
@@ -98,9 +98,6 @@ class Lane:
     def count(self, name: str, amount: int) -> None:
         if self._is_counting:
             self._marks.add(self._calls_done, COUNTED, name, amount)
-
-    def _note_drop(self, drop: Drop) -> None:
-        self._marks.add(self._calls_done, DROPPED, reason_of(drop), 1)
 
     def _watch_state(self) -> None:
         """The supervisor hears that there is state before it gets the results that have led to it."""
@@ -237,7 +234,7 @@ class Lane:
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
         stage = self._work.stage
         batch = stage.batch or 1
-        _, rest = split_chunks(chunks, self._calls_done * (1 if self._work.counts_singly else batch))
+        _, rest = split_chunks(chunks, self._calls_done * (1 if stage.unbatch else batch))
         argument, _ = split_chunks(rest, batch)
         if not argument or self._work.role is Role.REQUESTS:  # in a server, they are its users' data
             return None

@@ -4,8 +4,9 @@ import threading
 
 from supervisor._child import forks
 from supervisor._child.workers.link import Link
+from supervisor._core.drop import DROPPED, Drop, reason_of
 from supervisor._wire import protocol
-from supervisor._wire.page import BUNDLE, MARKS_COUNT, MARKS_SENT, LaneArea
+from supervisor._wire.page import BUNDLE, CALLS_SENT, COUNT, ENDS_COUNT, FIRST, MARKS_COUNT, MARKS_SENT, LaneArea
 
 _MOST_NAMES = 1000
 _OTHERS = "others"
@@ -14,11 +15,16 @@ _OTHERS = "others"
 class Marks:
     """Each is three words: the call's place in its bundle, the number of a kind and a name, and an amount."""
 
-    def __init__(self, lane: int, link: Link, area: LaneArea) -> None:
+    def __init__(self, lane: int, link: Link, area: LaneArea, *, generator: bool) -> None:
         self._lane = lane
         self._link = link
         self._words, self._marks = area.words, area.marks
         self._numbers: dict[tuple[str, str], int] = {}
+        self._done = (
+            (CALLS_SENT, ENDS_COUNT) if generator else (FIRST, COUNT)
+        )  # the words that add up to a call's place
+        self._last_drop: Drop | None = None
+        self._its_number = 0
         self._lock = threading.Lock()  # a call may count in threads of its own
 
     def begin(self) -> None:
@@ -36,6 +42,19 @@ class Marks:
             marks = self._marks
             marks[at], marks[at + 1], marks[at + 2] = call, number, amount
             self._words[MARKS_COUNT] = at + 3
+
+    def add_drop(self, drop: Drop) -> int:
+        """For the journal. A filter may drop most rows, so a drop like the last takes a short way."""
+        words, marks, (sent, unsent) = self._words, self._marks, self._done
+        with self._lock:
+            if drop is self._last_drop and (at := words[MARKS_COUNT]) < len(marks):
+                marks[at], marks[at + 1], marks[at + 2] = words[sent] + words[unsent], self._its_number, 1
+                words[MARKS_COUNT] = at + 3
+                return 0
+        self.add(words[sent] + words[unsent], DROPPED, reason := reason_of(drop), 1)
+        if (number := self._numbers.get((DROPPED, reason))) is not None:
+            self._last_drop, self._its_number = drop, number
+        return 0
 
     def send(self) -> None:
         if self._words[MARKS_COUNT]:

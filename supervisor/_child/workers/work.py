@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from supervisor._child.awaiting import awaited, outcome_of
 from supervisor._child.workers.stepping import one_step_at_a_time
 from supervisor._core import callables
-from supervisor._core.dataflow.policy import Role, counts_singly
+from supervisor._core.dataflow.policy import Role
 from supervisor._wire.named import resolve
 from supervisor._wire.protocol import Traits
 
@@ -29,8 +29,6 @@ class Results(Protocol):
     async def pour(self, values: Iterator[Any], call: Call | None = None) -> None:
         """The values, or what `call` makes of them."""
 
-    async def pour_ready(self, values: Sequence[Any]) -> None: ...
-
     async def pour_async(self, results: AsyncIterator[Any]) -> None: ...
 
     def end_generator_call(self) -> None: ...
@@ -45,7 +43,6 @@ class Work:
 
     def __init__(self, stage: "Stage", role: Role, *, keeps_state: bool = False) -> None:
         self.stage, self.role = stage, role
-        self.counts_singly = counts_singly(stage, role)
         self.call = self._declared = resolve(stage.call)
         self.is_async = role is not Role.SOURCE and callables.is_async(self.call)
         self.is_generator = role is Role.SOURCE or callables.is_generator(self.call)
@@ -82,8 +79,6 @@ class Work:
             call, self._close = one_step_at_a_time(call, self._close, is_async=self.is_async)
             self.is_generator = False
         is_lazy_sink = self.role is Role.CALL_SINK and callables.wraps_generator(self._declared)
-        if self.role is Role.CALL_SINK and self.counts_singly and self.is_generator:
-            is_lazy_sink, self.is_generator = True, False
         self.call = (lambda item: _run_through(call(item))) if is_lazy_sink else self._with_key_check(call)
 
     def _look_at(self, instance: Any) -> None:
@@ -139,14 +134,10 @@ class Work:
     ) -> None:
         """`call` is ours, or stands in for it. `timing` goes around each call of a generator."""
         arguments = items if self.stage.batch is None else _batches(iter(items), self.stage.batch)
-        if self.counts_singly:
+        if self.stage.unbatch:
             (batch,) = arguments
             count = len(batch)  # before the call can change it
-            returned = await self.finished(call(batch))
-            if self.role is Role.CALL_SINK:
-                await results.pour_ready(range(count))  # which only say that the rows are done
-            else:
-                await results.pour(iter(_one_for_each(returned, count)))
+            await results.pour(iter(_one_for_each(await self.finished(call(batch)), count)))
         elif self.is_generator:
             for argument in arguments:
                 with timing:

@@ -69,7 +69,7 @@ async def _serve(process: Process, link: Link, work: Work, assignment: Assignmen
     def make_lane(index: int, mailbox: Mailbox) -> Lane:
         return Lane(index, process, link, work, mailbox, encoder, copies_items=assignment.copies_items)
 
-    encoder = _discard if work.role is Role.CALL_SINK and not work.counts_singly else assignment.load_encoder()
+    encoder = _discard if work.role is Role.CALL_SINK else assignment.load_encoder()
     if any(traits := work.traits):
         process.control.send(protocol.TRAITS, *traits)
     process.control.say_ready(is_generator=work.is_generator)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -174,9 +174,6 @@ class _Shown(NamedTuple):
     async def pour(self, values: Iterator[Any], call: Call | None = None) -> None:
         for value in values:
             self._show(value if call is None else outcome_of(call(value)))
-
-    async def pour_ready(self, values: Sequence[Any]) -> None:
-        pass
 
     async def pour_async(self, results: AsyncIterator[Any]) -> None:
         async for result in results:

@@ -37,12 +37,12 @@ class Bundle:
         "results",
     )
 
-    def __init__(self, position: int, items: list[Chunk], batch: int, origins: Origins | None = None) -> None:
+    def __init__(self, position: float, items: list[Chunk], batch: int, origins: Origins | None = None) -> None:
         if origins is None:
             origins = items[0].origins if len(items) == 1 else join_origins([chunk.origins for chunk in items])
             if batch > 1:
                 origins = memoryview(array("q", origins[::batch]))
-        self.position = position  # calls before it in its stage
+        self.position = position  # calls before it in its stage; for part of a sink's batch, a fraction more
         self.items = items
         self.batch = batch
         self.origins = origins  # one per call

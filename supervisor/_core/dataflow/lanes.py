@@ -86,7 +86,7 @@ class Worker:
     def is_spent(self) -> bool:
         return (self.retiring or self.quota <= 0) and self.is_idle
 
-    def lane_for(self, position: int, *, fresh: bool, alone: bool) -> Lane | None:
+    def lane_for(self, position: float, *, fresh: bool, alone: bool) -> Lane | None:
         if self.room <= 0 or self.quota <= 0 or (fresh and self.retiring):
             return None
         if len(self.idle) == len(self.lanes):
@@ -124,7 +124,7 @@ class Lanes:
         del self.workers[worker.index]
         self._file(worker)
 
-    def find(self, position: int, *, fresh: bool, alone: bool = False, index: int | None = None) -> Lane | None:
+    def find(self, position: float, *, fresh: bool, alone: bool = False, index: int | None = None) -> Lane | None:
         if index is not None:
             worker = self.workers.get(index)
             return worker.lane_for(position, fresh=fresh, alone=alone) if worker else None

@@ -223,12 +223,19 @@ class Ledger:
         self._position += self._most_parts or bundle.calls
 
     def _find_lane(
-        self, position: int, now: float, *, fresh: bool, alone: bool = False, idle: bool = False, pin: int | None = None
+        self,
+        position: float,
+        now: float,
+        *,
+        fresh: bool,
+        alone: bool = False,
+        idle: bool = False,
+        pin: int | None = None,
     ) -> Lane | None:
         policy, rate = self.policy, self.policy.stage.max_rate
         if rate is not None and now < self.pacer.next_call_at:
             return None
-        turn = position * policy.items_per_call // policy.batch % policy.workers if policy.round_robin else pin
+        turn = int(position) * policy.items_per_call // policy.batch % policy.workers if policy.round_robin else pin
         lane = self.lanes.find(position, fresh=fresh, alone=alone, index=turn)
         return None if lane and lane.bundles and (idle or rate) else lane  # behind another, it might start at any time
 

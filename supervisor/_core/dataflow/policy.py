@@ -18,10 +18,6 @@ class Role(Enum):
     REQUESTS = auto()  # each item fails alone, and goes to its own caller
 
 
-def counts_singly(stage: "Stage", role: Role) -> bool:
-    return stage.unbatch or (role is Role.CALL_SINK and stage.batch is not None)
-
-
 class Shards(NamedTuple):
     """When a sink's file ends and another begins."""
 
@@ -77,11 +73,11 @@ class Policy(NamedTuple):
     @property
     def counts_singly(self) -> bool:
         """Whether a bundle is one list, each of whose items counts as a call."""
-        return counts_singly(self.stage, self.role)
+        return self.stage.unbatch
 
     @property
     def items_per_call(self) -> int:
-        return 1 if self.counts_singly else self.stage.batch or 1
+        return 1 if self.stage.unbatch else self.stage.batch or 1
 
     @property
     def max_skipped(self) -> float:

@@ -50,6 +50,15 @@ class Reruns:
         self._halve(call) if has_raised else self._run_singly(call)
         return True
 
+    def halve_rows(self, call: Bundle, retries: int) -> None:
+        """Of a sink's batch. Only a row that is alone gets retries again."""
+        rows = call.item_count // 2
+        rest = self._order.add_behind(call, call.split_list(rows))
+        rest.position = call.position + rows / call.batch  # still before the next call
+        for half in (call, rest):
+            half.attempt = 0 if half.item_count == 1 else retries
+            self.add(half)
+
     def single_out(self, call: Bundle, place: int) -> Bundle:
         """The item at that place of a call's list, as a call. Those around it run again."""
         if place:

@@ -30,9 +30,8 @@ from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._state.records import Output
 from supervisor._wire import items
 
-Row = tuple[
-    int, int, int, tuple[Any, ...]
-]  # its index, its stage's number, its call's position; then for `make_record`
+# Its index, its stage's number, its call's position, and the arguments of `make_record`.
+Row = tuple[int, int, float, tuple[Any, ...]]
 
 _MOST_WEIGHT = 32 * MIB  # that waits for the sink, before the source does too
 

@@ -56,10 +56,7 @@ class CallFailures:
             call = self._ledger.reruns.single_out(call, row)
             evidence.failure.item_index = call.item_index
         is_first_failure = call.halves is None
-        # A sink that fails is more often down than given a bad row, so it first tries its whole batch again.
-        may_retry = sort == protocol.RETRIED and call.attempt < policy.stage.retries
-        stays_whole = sort == protocol.OF_THE_WHOLE_LIST or (policy.is_sink and is_first_failure and may_retry)
-        if not stays_whole and self._ledger.reruns.try_apart(call, has_raised=True):
+        if sort != protocol.OF_THE_WHOLE_LIST and self._ledger.reruns.try_apart(call, has_raised=True):
             log_failure("warning" if is_first_failure else "debug", evidence.failure, _TRYING_APART)
         elif self._charge(call, evidence, may_retry=sort == protocol.RETRIED) is Verdict.STOP:
             process.keep(evidence)
@@ -113,6 +110,16 @@ class CallFailures:
         self._on_verdict(Verdict.STOP, culprit, evidence)
 
     def _charge(self, call: Bundle, evidence: Evidence, *, may_retry: bool = True) -> Verdict:
+        policy = self._ledger.policy
+        # A sink that fails is more often down than given a bad row, so its whole batch has had its retries first.
+        if (
+            policy.role is Role.CALL_SINK
+            and call.item_count > 1
+            and not (may_retry and call.attempt < policy.stage.retries)
+        ):
+            log_failure("warning" if call.item_count == call.batch else "debug", evidence.failure, _TRYING_APART)
+            self._ledger.reruns.halve_rows(call, policy.stage.retries)
+            return Verdict.RETRY
         is_outage = self._setbacks.is_outage
         verdict = self._ledger.charge(call, time.monotonic(), may_retry=may_retry)
         if verdict is Verdict.STOP and is_outage:  # its calls are not skipped, so they are never too many

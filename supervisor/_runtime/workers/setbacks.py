@@ -49,8 +49,8 @@ class Setbacks:
         self._failed_at = 0.0
         self._rounds = 0  # of trying again, in this outage
         self._tried_again = 0  # calls, in the last of those
-        self._given_last_try: set[int] = set()  # positions
-        self._asked: dict[int, _Asked] = {}  # by position
+        self._given_last_try: set[float] = set()  # positions
+        self._asked: dict[float, _Asked] = {}  # by position
 
     @property
     def waiting(self) -> tuple[float, str] | None:

@@ -91,3 +91,11 @@ def test_skips_are_totalled_and_redone_by_cause(daemon):
     daemon.fix()
     assert daemon.command("skipped", "--redo", "--cause", "Error 500").returncode == 0
     assert [each["rows"] for each in daemon.skipped()] == [[{"id": n, "password": "***"}] for n in range(1, 450, 3)]
+
+
+def test_a_sink_that_is_down_skips_no_row_and_one_that_stops_names_its_row(daemon):
+    write_rows(daemon, range(100))
+    daemon.resumable(LINES, "same", sink=f'call = "jobs:fetch", batch = 30, {SKIPS}')
+    assert (daemon.run(), daemon.skipped(), "outage_after" in daemon.log) == (1, [], True)
+    daemon.resumable(LINES, "same", sink='call = "jobs:insert", batch = 30')
+    assert (daemon.run(), daemon.report["root_cause"]["item"]) == (1, "['77']")
