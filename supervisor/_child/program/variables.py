@@ -89,7 +89,7 @@ def read(holder: Any, step: Step) -> Any:
         if how == DISPATCH:  # the dict in which `singledispatch` has its functions
             return gc.get_referents(holder.registry)[0]
         return holder.__func__ if key == "__func__" else namespace_of(holder)[key]
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except Exception:
         return UNBOUND
 
 

@@ -140,5 +140,5 @@ def attributes_in(value: object) -> dict[str, Any] | None:
         return None
     try:
         return namespace_of(value)  # type: ignore[no-any-return]
-    except AttributeError:
+    except Exception:  # it has none, or is a proxy
         return None
