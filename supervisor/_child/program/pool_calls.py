@@ -51,8 +51,8 @@ def follow(edition: int, packed: PackedChunk) -> None:
         snapshot.take_in(edition, read_shared(packed))
 
 
-def make_function(template: FunctionType, closure: tuple[CellType, ...] | None) -> FunctionType:
-    return FunctionType(template.__code__, template.__globals__, closure=closure)
+def function_like(template: FunctionType, closure: tuple[CellType, ...] | None) -> FunctionType:
+    return parcels.make_function(template.__code__, template.__globals__, closure)
 
 
 def read_shared(packed: PackedChunk) -> Any:

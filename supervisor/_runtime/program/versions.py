@@ -6,11 +6,10 @@ own object, with all that it has done to it: its initializer may have put a mode
 
 import importlib
 import pickle
-import re
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import getitem
 from types import CellType, FunctionType, ModuleType
@@ -25,6 +24,7 @@ from supervisor._runtime.program.code_uses import uses_of
 from supervisor._runtime.program.generator_copies import GeneratorCopies
 from supervisor._runtime.program.inheritance import Inheritance
 from supervisor._runtime.program.reach import Reach, is_own, own_module_of
+from supervisor._runtime.program.unnamed import Unnamed
 from supervisor._runtime.program.watches import Watch
 from supervisor._wire import definitions
 from supervisor._wire.by_value.fingerprints import UNCHANGING
@@ -78,7 +78,7 @@ class Versions:
 
     def _ship(self, value: object, parts: Mapping[str, object], variable: Path | None, *, is_local: bool) -> Parcel:
         """Once more, as long as a pickle shows that its code needs more, or has a copy of a module's variable."""
-        places, unnamed = _places_in(parts), _Unnamed()
+        places, unnamed = _places_in(parts), Unnamed()
         if self.inheritance is not None:
             for each in [*definitions.main_namespace().values(), *parts.values(), *([value] if variable else [])]:
                 self.inheritance.offer(each)
@@ -115,46 +115,6 @@ class Versions:
                     self.reach.add((module.__name__, (ATTRIBUTE, name)))
                     self.reach.spread()
         return len(self.reach.homes) > known
-
-
-class _Unnamed:
-    """What a script's code may find without naming it: by `globals()`, `eval`, `__subclasses__()` or an annotation."""
-
-    def __init__(self) -> None:
-        self.globals: dict[str, object] = {}
-        self._classes: dict[type, None] = {}
-        self._tried: set[str] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self.globals or self._classes)
-
-    def steps(self) -> tuple[Call, Call]:
-        return Call(parcels.fill_main, self.globals), Call(parcels.keep_classes, list(self._classes))
-
-    def add(self, sent: list[Any], reach: Reach) -> bool:
-        """Returns whether there are more."""
-        main, known = definitions.main_namespace(), len(self.globals) + len(self._classes)
-        names = {name for each in sent if each.__module__ == "__main__" for name in _unnamed_by(each)}
-        for name in names & main.keys() - self._tried:
-            self._tried.add(name)
-            if (
-                not name.startswith("_")
-                and type(main[name]).__module__.partition(".")[0] != "supervisor"
-                and can_be_shipped(main[name])
-            ):
-                self.globals[name] = main[name]
-        if "__subclasses__" in reach.attributes:
-            for cls in list(reach.classes):
-                self._classes |= dict.fromkeys(filter(can_be_shipped, type.__subclasses__(cls)))
-        return len(self.globals) + len(self._classes) > known
-
-
-def _unnamed_by(definition: Any) -> Iterator[str]:
-    if type(definition) is FunctionType and uses_of(definition.__code__).finds_globals:
-        yield from definitions.main_namespace()
-    if is_a(definition, type):  # a function's annotations often name what is slow to import, and are seldom read
-        for each in definitions.annotations_of(definition).values():
-            yield from re.findall(r"\w+", each if is_a(each, str) else " ".join(re.findall(r"'(.*?)'", repr(each))))
 
 
 class _IdentifyingShipper(Shipper):
@@ -265,9 +225,13 @@ class _IdentifyingShipper(Shipper):
     def _reduce_function_of_a_module(self, function: FunctionType) -> Reduced:
         """With the globals of the worker's own import. Its code goes too, as the file may have been edited since."""
         namespace = Call(vars, Call(importlib.import_module, function.__globals__["__name__"]))
-        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-        arguments = function.__code__, namespace, function.__closure__
-        return parcels.make_function, arguments, attributes, None, None, definitions.set_attributes
+        return reduce_function(function, parcels.make_function, function.__code__, namespace)
+
+
+def reduce_function(function: FunctionType, make: Callable[..., FunctionType], *arguments: object) -> Reduced:
+    """`make` gets its closure after the arguments."""
+    attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    return make, (*arguments, function.__closure__), attributes, None, None, definitions.set_attributes
 
 
 def _places_in(parts: Mapping[str, object]) -> dict[int, _Place]:

@@ -11,14 +11,13 @@ from supervisor._child.program.copied_generators import sort_of
 from supervisor._child.program.pool_calls import Invocation
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._runtime.program.program import Edition, Program, before
+from supervisor._runtime.program.versions import reduce_function
 from supervisor._runtime.requests.packer import Packer
 from supervisor._runtime.requests.sent_definitions import Sent, SentDefinitions
 from supervisor._wire import definitions, items, pickling, shipping
 from supervisor._wire.by_value.importable import is_importable
 from supervisor._wire.by_value.mapped import reduce_mapped, reduce_shared
 from supervisor._wire.definitions import Call
-
-_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
 class CallPacker:
@@ -113,6 +112,4 @@ class _CallPickler(shipping.Pickler):
         sent, main = self.packer.sent, definitions.main_namespace()
         if not isinstance(definition, FunctionType) or main.get(definition.__qualname__) is definition:
             return self.reducer_override(sent.whole(definition))
-        arguments = (sent.template_for(definition), definition.__closure__)
-        attributes = {name: getattr(definition, name) for name in _FUNCTION_ATTRIBUTES}
-        return pool_calls.make_function, arguments, attributes, None, None, definitions.set_attributes
+        return reduce_function(definition, pool_calls.function_like, sent.template_for(definition))
