@@ -114,7 +114,9 @@ class Checkpointer:
             self.abandon()
         if self._is_following:
             self._catch_up()
-            self.abandoned, self._is_following = unfinished_count(self._engine.flow), False
+            flow, self._is_following = self._engine.flow, False
+            is_all_saved = self._checkpoint is not None and self.done_before == flow.source.next_source_index
+            self.abandoned = 0 if is_all_saved else unfinished_count(flow)  # a standstill's leftovers are saved
             self._timer.cancel()
 
     def on_activity(self) -> None:
