@@ -21,6 +21,8 @@ _FIRST_BITS = 10
 _GROWTH_BITS = 2
 _BUCKETS_AT_ONCE = 1 << 12  # while the table is made
 _AT_ONCE = 1 << 20  # bytes
+# The kernel caches a large write as one piece, in which each later small one takes five times as long.
+_WRITTEN_AT_ONCE = 1 << 14
 _leading = struct.Struct(">Q").unpack_from
 _each_digest = struct.Struct(f"{DIGEST_BYTES}s").iter_unpack
 
@@ -36,6 +38,7 @@ class KeySet:
             raise OSError(f"{path} no longer has the {size:,} keys that were written to it; start over with --fresh")
         self._list.truncate(size * DIGEST_BYTES)
         self._table = tempfile.TemporaryFile(dir=path.parent, buffering=0)  # noqa: SIM115
+        os.posix_fadvise(self._table.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # nothing is gained by reading ahead
         self._make_table(_FIRST_BITS)
 
     def add(self, digest: bytes) -> bool:
@@ -103,5 +106,6 @@ class KeySet:
         self._write(b"".join(each.ljust(_BUCKET) for each in buckets), first * _BUCKET)
 
     def _write(self, data: bytes | bytearray, start: int) -> None:
-        if os.pwrite(self._fd, data, start) < len(data):
-            raise OSError(f"the disk of {self.path} is full")
+        for at in range(0, len(data), _WRITTEN_AT_ONCE):
+            if os.pwrite(self._fd, piece := data[at : at + _WRITTEN_AT_ONCE], start + at) < len(piece):
+                raise OSError(f"the disk of {self.path} is full")
