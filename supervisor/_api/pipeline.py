@@ -91,9 +91,9 @@ class Pipeline:
         assert self._consumer.code is not None
         shipper = Shipper(into_main=True)
         prepared = prepare_source(source, shipper.ship, in_callers_thread=self._background is not None)
-        prefix, updates = self._consumer.code.begin_pass(
-            shipper.met if isinstance(prepared, bytes) else named_by(source)
-        )
+        met = shipper.met if isinstance(prepared, bytes) else named_by(source)
+        self._consumer.code.refuse_globals_set_by(source, met)
+        prefix, updates = self._consumer.code.begin_pass(met)
         prepared = prefix + prepared if isinstance(prepared, bytes) else prepared
         return Stream(self, self._consumer, self._background, prepared, updates)
 

@@ -25,6 +25,8 @@ UNFILLED = b"unfilled"
 # The classes that came from elsewhere, each with the edition of its attributes. That is None if it came with an item.
 received: dict[type, bytes | None] = {}
 markers: dict[int, Reduced] = {}  # by id
+# In a worker, by name: the kind of each value that the program has set inside another, and could not send.
+not_sent: dict[str, str] = {}
 # Set in a child, whose `__main__` is ours to fill.
 fills_main = False
 # Set in a child whose results go only to the process that its classes came from.

@@ -13,6 +13,7 @@ from supervisor._wire.tracebacks import format_exception, is_own, secrets_around
 Caught = tuple[str, str, str, bytes | None]  # type, message, traceback, pickle
 
 _HEADING = "Traceback (most recent call last):\n"
+_NOT_SENT = "which cannot be sent to a worker"
 _MAX_CHAIN = 20
 _CANCELLED = ("concurrent.futures._base", "CancelledError")  # asyncio's is no Exception
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -41,6 +42,9 @@ def capture(error: BaseException, *, in_flight: bool = False, secrets: Iterable[
     name, message = type(error).__name__, _message_of(error)
     if (remedy := inherited.remedy_for(error)) and remedy not in getattr(error, "__notes__", ()):
         add_note(error, remedy)
+    if definitions.not_sent and isinstance(error, Exception) and _NOT_SENT not in str(getattr(error, "__notes__", "")):
+        what = ", ".join(f"{name} to a {kind}" for name, kind in list(definitions.not_sent.items())[:3])
+        add_note(error, f"The program has set {what}, {_NOT_SENT}. If this call needs that, set it in an initializer.")
     secrets = secrets_around(error).union(secrets)
     try:
         text = format_exception(error, in_flight=in_flight)

@@ -66,6 +66,32 @@ FILES = {
             return number * late.depth
         def by_name(name): return getattr(options, "dep" + "th")
     """,
+    "idioms.py": """
+        import functools, threading, requests
+        def singleton(cls):
+            made, lock = {}, threading.Lock()
+            def get():
+                with lock: return made.get(cls) or made.setdefault(cls, cls())
+            return get
+        @singleton
+        class Config:
+            def __init__(self): self.rate, self.lock = 1, threading.RLock()
+        def priced(amount): return amount * Config().rate
+
+        class Options: __slots__ = ("size",)
+        @functools.cache
+        def options(): return Options()
+        def sized(_): return getattr(options(), "size", None)
+
+        local, RATE = threading.local(), 1
+        def language(_): return getattr(local, "language", "en")
+        @functools.cache
+        def cached(amount): return amount * RATE
+
+        session = requests.Session()
+        session.adapters["lock"] = threading.Lock()  # so that it does not pickle
+        def header(_): return session.headers.get("Token"), session.max_redirects
+    """,
     "proxied.py": """
         class Proxy:  # as a web framework's current request
             @property
@@ -124,6 +150,21 @@ PROGRAMS = {
     "an import in a function": "import app.work; app.options.depth = 3; call = app.work.deep",
     "a name that is worked out": "import app.work; app.options.depth = 3; call = app.work.by_name",
     "a value beside a proxy": "import proxied; proxied.RATE = 2; call = proxied.priced",
+    "a singleton": "import idioms; idioms.Config().rate = 2; call = idioms.priced  # later\nidioms.Config().rate = 3",
+    "a cache that is filled later": "import idioms; call = idioms.sized  # later\nidioms.options().size = 3",
+    "a cache that is cleared": "import idioms; call = idioms.cached  # later\nidioms.RATE = 2; call.cache_clear()",
+    "a thread's variable": "import idioms; idioms.local.language = 'de'; call = idioms.language",
+    "a library's object": """
+        from idioms import session, header as call
+        session.headers["Token"], session.max_redirects = "secret", 2
+    """,
+    "a patch in a library": """
+        import json, textwrap as wrapping
+        json.JSONEncoder.default = lambda _, value: "any"
+        original, wrapping.shorten = wrapping.shorten, lambda *_: "patched"
+        call = lambda number: (json.dumps({number}), wrapping.shorten("text", 9))  # later
+        wrapping.shorten = original
+    """,
     "a marker": "from settings import nothing as call",
     "a reload": """
         import importlib, settings
@@ -307,6 +348,21 @@ def test_a_connection_that_the_program_has_set_is_refused_by_name(tmp_path):
     """
     ended = passes(tmp_path, script, files={"jobs.py": "cache = None\ndef ask(): return 1 if cache else 0"})
     assert "the program has set jobs.cache to a Connection, which cannot be sent" in ended.stdout
+
+
+def test_a_source_that_sets_what_a_stage_reads_is_refused_by_name(tmp_path):
+    script = """
+        header = None
+        def rows():
+            global header
+            header = "name"
+            yield 1
+        with Pipeline(Stage(lambda row: (header, row))) as pipeline:
+            for source in (rows, rows()):
+                try: pipeline.stream(source)
+                except RuntimeError as error: print(error)
+    """
+    assert passes(tmp_path, script).stdout.count("the source sets the global header") == 2
 
 
 def test_a_class_stage_sees_its_arguments_change_in_place(tmp_path):

@@ -1,14 +1,18 @@
 """Opening a parcel, and keeping what this worker has of the same version."""
 
+import copyreg
 import io
 import pickle
 import sys
 from collections import deque
 from contextlib import suppress
+from enum import Enum
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from supervisor._wire import definitions
+
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 Version = tuple[int, int]  # that of an object, and that of its contents
 
@@ -80,6 +84,8 @@ def merge(own: Any, copy: Any) -> bool:
         return own is copy
     if kind is FunctionType:
         return _merge_function(own, copy)
+    if isinstance(own, type | Enum):
+        return False
     if numpy and kind is numpy.ndarray:
         fits = (own.shape, own.dtype) == (copy.shape, copy.dtype) and own.flags.writeable
         return bool(fits and numpy.copyto(own, copy) is None)
@@ -88,15 +94,18 @@ def merge(own: Any, copy: Any) -> bool:
     elif isinstance(own, dict | set | list | deque | bytearray):
         own.clear()
         own.update(copy) if isinstance(own, dict | set) else own.extend(copy)
-    elif kind.__basicsize__ > _Plain.__basicsize__ or not hasattr(own, "__dict__"):  # it has more than attributes
+    elif all(
+        each is object or (each.__flags__ & _HEAP_TYPE and not each.__flags__ & _IMMUTABLE_TYPE)
+        for each in kind.__mro__
+    ):
+        for name in copyreg._slotnames(kind):  # type: ignore[attr-defined]
+            with suppress(AttributeError):
+                object.__setattr__(own, name, object.__getattribute__(copy, name))
+    else:
         return False
     if hasattr(own, "__dict__"):
         object.__setattr__(own, "__dict__", vars(copy))
     return True
-
-
-class _Plain:
-    pass
 
 
 def _merge_function(own: FunctionType, copy: FunctionType) -> bool:

@@ -102,6 +102,11 @@ def _pandas_options(pandas: Any) -> dict[str, tuple[object]]:
     return {name: (value,) for name, value in values.items() if value != config._registered_options[name].defval}
 
 
+def _csv_dialects(csv: Any) -> dict[str, dict[str, object]]:
+    dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()[3:]}  # after its own
+    return {name: {key: getattr(each, key) for key in dir(each) if key[0] != "_"} for name, each in dialects.items()}
+
+
 def _each(set_one: Callable[[Any, Any, Any], object]) -> Callable[[Any, dict[Any, Any]], object]:
     return lambda module, changes: [set_one(module, key, value) for key, value in changes.items()]
 
@@ -137,6 +142,15 @@ SETTINGS = OF_THIS_MACHINE | {
     ),
     "csv's field size limit": Setting(
         "csv", lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)
+    ),
+    "csv's dialects": Setting(
+        "csv", _csv_dialects, _each(lambda csv, name, it: it and csv.register_dialect(name, **it))
+    ),
+    "the first day of the week": Setting(
+        "calendar", lambda calendar: calendar.firstweekday(), lambda calendar, day: calendar.setfirstweekday(day)
+    ),
+    "mimetypes' table": Setting(
+        "mimetypes", attrgetter("types_map"), _each(lambda types, suffix, kind: kind and types.add_type(kind, suffix))
     ),
     "decimal's precision": _attributes("decimal", lambda decimal: decimal.getcontext(), "prec rounding", CHEAP),
     "decimal's range": _attributes("decimal", lambda decimal: decimal.getcontext(), "Emin Emax capitals clamp"),

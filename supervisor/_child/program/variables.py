@@ -9,17 +9,23 @@ import gc
 import importlib
 import pickle
 import sys
+from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
+from supervisor._child.imports import is_own_file
 from supervisor._child.program.parcels import merge
+from supervisor._wire import definitions
+from supervisor._wire.by_value.importable import is_a
 
 # A module's name, and then the steps to the variable: each is one of these, with a name, a key or an index.
-ATTRIBUTE, ITEM, CELL, CACHED_RESULT, DISPATCH = range(5)
+ATTRIBUTE, ITEM, CELL, CACHED_RESULT, DISPATCH, OPTION = range(6)
 Step = tuple[int, Any]
 Path = tuple[Any, ...]
 
 UNBOUND = "unbound"
+_LOCKS = ("lock", "RLock")
 
 # What a variable's `data` is, where it is no pickle. One that goes in parts has a variable for each.
 OWN, OWN_OR_REFUSED, IN_PARTS = range(3)
@@ -38,10 +44,14 @@ class Variable(NamedTuple):
 _due: dict[str, dict[Path, Variable]] = {}  # by module
 _versions: dict[Path, tuple[int, int]] = {}
 _of_another_kind: set[Path] = set()
+_undoing: dict[Path, Callable[[], object]] = {}  # for when the program takes back a patch, or clears a cache
 
 
 def expect(variables: list[Variable]) -> None:
     _due.clear()
+    for path in _undoing.keys() - {each.path for each in variables}:
+        _undoing.pop(path)()
+        _versions.pop(path, None)
     for each in variables:
         if _versions.get(each.path) != each.version:
             _due.setdefault(each.path[0], {})[each.path] = each
@@ -77,7 +87,7 @@ def find_variable(path: Path, kind: str) -> object:
 
 
 def read(holder: Any, step: Step) -> Any:
-    """It runs none of the user's code, unless for a cached result that is not there."""
+    """In the program, it runs none of the user's code."""
     how, key = step
     try:
         if how == ITEM:
@@ -85,7 +95,9 @@ def read(holder: Any, step: Step) -> Any:
         if how == CELL:
             return holder.__closure__[key].cell_contents
         if how == CACHED_RESULT:
-            return holder()
+            return holder() if holder.cache_info().currsize or definitions.fills_main else UNBOUND
+        if how == OPTION:  # which a worker's object may make on first use
+            return getattr(holder, key)
         if how == DISPATCH:  # the dict in which `singledispatch` has its functions
             return gc.get_referents(holder.registry)[0]
         return holder.__func__ if key == "__func__" else namespace_of(holder)[key]
@@ -100,11 +112,18 @@ def namespace_of(holder: Any) -> Any:
 
 
 def kind_of(value: object) -> str:
-    return value.__code__.co_qualname if type(value) is FunctionType else type(value).__qualname__
+    return f"function {value.__code__.co_qualname}" if type(value) is FunctionType else type(value).__qualname__
 
 
 def name_of_variable(path: Path) -> str:
-    shapes = {ATTRIBUTE: ".{}", ITEM: "[{!r}]", CELL: ".__closure__[{}]", CACHED_RESULT: "()", DISPATCH: ".registry"}
+    shapes = {
+        ATTRIBUTE: ".{}",
+        ITEM: "[{!r}]",
+        CELL: ".__closure__[{}]",
+        CACHED_RESULT: "()",
+        DISPATCH: ".registry",
+        OPTION: ".{}",
+    }
     return "".join([path[0], *(shapes[how].format(key) for how, key in path[1:])])
 
 
@@ -142,6 +161,14 @@ def _set(variable: Variable) -> None:
     if holder is UNBOUND or (data == OWN and path[-1][0] == CACHED_RESULT):
         return
     own = read(holder, path[-1])
+    if path[-1][0] == CACHED_RESULT:
+        _undoing[path] = holder.cache_clear
+    elif (
+        len(path) <= 3
+        and own is not UNBOUND
+        and not is_own_file(path[0], getattr(sys.modules[path[0]], "__file__", ""))
+    ):
+        _undoing.setdefault(path, partial(_write, holder, path[-1], own))
     if isinstance(data, int):
         _of_another_kind.discard(path)
         if kind_of(own) != variable.kind and variable.empty is not None:
@@ -150,13 +177,27 @@ def _set(variable: Variable) -> None:
             _of_another_kind.add(path)
             if data == OWN_OR_REFUSED:
                 _write(holder, path[-1], Refused(path, variable.kind))
+            elif path[-1][0] != ATTRIBUTE and variable.kind not in _LOCKS:
+                definitions.not_sent[name_of_variable(path)] = variable.kind
     elif variable.fingerprint is None or variable.fingerprint != _fingerprint(own):
         copy = _load(variable, own)
         is_same_object = (
-            path[-1][0] in (CACHED_RESULT, DISPATCH) or _versions.get(path, (None,))[0] == variable.version[0]
+            path[-1][0] in (CACHED_RESULT, DISPATCH, OPTION) or _versions.get(path, (None,))[0] == variable.version[0]
         )
+        if path in _versions:
+            _clear_caches_that_read(path)
         if copy is not own and not ((is_same_object or _is_same_definition(own, copy)) and merge(own, copy)):
             _write(holder, path[-1], copy)
+
+
+def _clear_caches_that_read(path: Path) -> None:
+    """As a program does that changes it. Whether it has cannot be seen, since its own may have been empty."""
+    for each in list(vars(sys.modules[path[0]]).values()):
+        code = (
+            getattr(read(each, (ATTRIBUTE, "__wrapped__")), "__code__", None) if is_a(each, definitions.KINDS) else None
+        )
+        if code and path[1][1] in code.co_names and path[1][1] != code.co_name and hasattr(each, "cache_clear"):
+            each.cache_clear()
 
 
 def _fingerprint(value: object) -> bytes | None:
@@ -192,5 +233,5 @@ def _write(holder: Any, step: Step, value: object) -> None:
         holder.__closure__[key].cell_contents = value
     elif how == ATTRIBUTE and isinstance(holder, type):
         type.__setattr__(holder, key, value)
-    elif how == ATTRIBUTE and key != "__func__":
+    elif how in (ATTRIBUTE, OPTION) and key != "__func__":
         vars(holder)[key] = value

@@ -3,7 +3,7 @@
 import _thread
 import os
 import pickle
-import threading
+import sys
 import weakref
 from collections.abc import Collection
 from types import FunctionType, SimpleNamespace
@@ -11,19 +11,29 @@ from typing import Any, NamedTuple
 
 from supervisor._child.program import variables
 from supervisor._child.program.copied_generators import sort_of
-from supervisor._child.program.variables import ATTRIBUTE, CELL, IN_PARTS, ITEM, OWN, Path, Step, Variable, kind_of
+from supervisor._child.program.variables import (
+    ATTRIBUTE,
+    CELL,
+    IN_PARTS,
+    ITEM,
+    OPTION,
+    OWN,
+    Path,
+    Step,
+    Variable,
+    kind_of,
+)
 from supervisor._core.limits import MIB
 from supervisor._runtime.program.own_making import names_made_from
-from supervisor._runtime.program.reach import own_module_of
-from supervisor._runtime.program.versions import Parcel, Versions
+from supervisor._runtime.program.reach import own_module_of, public_parts_of
+from supervisor._runtime.program.versions import NEW_LOCKS, Parcel, Versions
 from supervisor._runtime.program.watches import Watch, attributes_in
 from supervisor._wire import definitions, linux
 from supervisor._wire.by_value.importable import is_a, is_importable
 from supervisor._wire.definitions import Call
 
-_MOST_PARTS, _MOST_DEPTH = 1000, 8
+_MOST_PARTS, _MOST_DEPTH, _MOST_OPTIONS_DEEP = 1000, 8, 2
 _KEEP_THINGS_RUNNING = ("logging", "queue", "socket", "threading")
-_NEW_LOCKS = {_thread.LockType: threading.Lock, _thread.RLock: threading.RLock}
 
 
 class _Pickled(NamedTuple):
@@ -70,7 +80,11 @@ class ModuleVariables:
             if all(map(self._is_current, self._reach.watches)):
                 break
         self._pickled = {path: self._pickled[path] for path in self._reach.watches if path in self._pickled}
-        own = {path for path, each in self._pickled.items() if each.variable.data == OWN}
+        own = {
+            path
+            for path, each in self._pickled.items()
+            if each.variable.data in (OWN, IN_PARTS) and not each.watch.contents and path not in self._reach.in_parts
+        }
         sent = [self._as_sent(each, own) for each in self._pickled.values()]
         return [each for each in sent if each is not None], [each.file for each in self._pickled.values()]
 
@@ -95,18 +109,23 @@ class ModuleVariables:
         if path in self._reach.in_parts:
             watch.leave_alone(has_parts=False)
             return _Pickled(watch, variable._replace(data=IN_PARTS))
-        parts = _parts_of(value) if len(path) < _MOST_DEPTH else None
+        options = sum(how == OPTION for how, _ in path[1:])
+        parts = _parts_of(value) if len(path) < _MOST_DEPTH and options < _MOST_OPTIONS_DEEP else None
+        watch.is_an_option = bool(options)
         is_own_making = bool(own_making) and any(key in own_making for _, key in parts or ())
         if not is_own_making and path[-1][1] in own_making and earlier is None and not callable(value):
             return _Pickled(watch, variable._replace(kind=""))
+        # Only an option is replaced inside a library's object, and never all that is in one of its parts.
+        has_options = path[-1][0] == OPTION and bool(parts and parts[0][0] == OPTION)
+        goes_in_parts = is_own_making or has_options or is_a(value, _thread._local)
         try:
-            parcel = None if is_own_making else self._versions.ship_variable(path, value)
+            parcel = None if goes_in_parts else self._versions.ship_variable(path, value)
         except Exception:
             parcel = None
         watch.take_fingerprint()  # what an object's own pickling hook has done is no change
         if parcel is not None:
             return self._whole(watch, variable, parcel)
-        watch.leave_alone(has_parts=parts is not None)
+        watch.leave_alone(has_parts=bool(parts is not None and (not parts or parts[0][0] != OPTION)))
         self._reach.add_what_the_import_reads(path[0])
         for step in parts or ():
             self._reach.add((*path, step))
@@ -146,7 +165,11 @@ class ModuleVariables:
         if variable.data == IN_PARTS and variable.empty is not None:
             below = (self._pickled[each].variable for each in own if each[: len(path)] == path)
             variable = variable if all(each.empty for each in below) else variable._replace(empty=None)
-        is_made_by_none = how == ATTRIBUTE and not any(name in stores for stores in self._reach.stores)
+        is_made_by_none = (
+            how == ATTRIBUTE
+            and not pickled.watch.is_an_option
+            and not any(name in stores for stores in self._reach.stores)
+        )
         if is_a(variable.data, int) and is_made_by_none and path not in self._reach.in_parts:
             return variable._replace(data=variables.OWN_OR_REFUSED)
         return variable
@@ -157,7 +180,7 @@ def _is_users(definition: Any) -> bool:
 
 
 def _parts_of(value: Any) -> list[Step] | None:
-    """Of one that cannot go whole. What is inside a library's object, only the library knows."""
+    """Of one that cannot go whole."""
     parts: list[Step] | None = None
     if is_a(value, dict):
         parts = [(ITEM, key) for key in value if is_a(key, str | int)]
@@ -169,6 +192,8 @@ def _parts_of(value: Any) -> list[Step] | None:
         parts = [(ATTRIBUTE, "__func__")]
     elif is_a(value, SimpleNamespace | _thread._local) or _has_users_attributes(type(value)):
         parts = [(ATTRIBUTE, name) for name in attributes_in(value) or ()]
+    elif type(value).__module__.partition(".")[0] not in sys.stdlib_module_names and not _is_users(type(value)):
+        parts = public_parts_of(value) or None
     return parts if parts is None or len(parts) <= _MOST_PARTS else None
 
 
@@ -179,8 +204,8 @@ def _has_users_attributes(cls: type) -> bool:
 
 def _empty_like(value: Any, *, has_parts: bool) -> bytes | None:
     kind = type(value)
-    if kind in _NEW_LOCKS:
-        return pickle.dumps(Call(_NEW_LOCKS[kind]))
+    if kind in NEW_LOCKS:
+        return pickle.dumps(Call(NEW_LOCKS[kind]))
     if has_parts and kind in (dict, SimpleNamespace):
         return pickle.dumps(kind())
     if (

@@ -11,15 +11,16 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from supervisor._child.imports import is_own_file
 from supervisor._child.program.variables import (
     ATTRIBUTE,
     CACHED_RESULT,
-    CELL,
     DISPATCH,
+    ITEM,
+    OPTION,
     UNBOUND,
     Path,
     Step,
@@ -28,12 +29,14 @@ from supervisor._child.program.variables import (
     read,
 )
 from supervisor._runtime.program.code_uses import Uses, uses_of
-from supervisor._runtime.program.watches import Watch
+from supervisor._runtime.program.patches import Patches, is_patch
+from supervisor._runtime.program.watches import Watch, attributes_in
 from supervisor._wire import definitions
 from supervisor._wire.by_value.classes import attributes_of
 from supervisor._wire.by_value.fingerprints import UNCHANGING
 from supervisor._wire.by_value.importable import is_a, is_importable
 
+_NO_OPTIONS = (bool, type(None), ModuleType, type, FunctionType, MethodType, BuiltinFunctionType)
 _PLAIN_DATA = (bool, bytes, dict, float, int, list, set, str, tuple, type(None))
 _TAKES_ANY_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _METHODS = (FunctionType, classmethod, staticmethod, property, functools.cached_property, definitions.CachedFunction)
@@ -66,20 +69,31 @@ class Reach:
         self.stores: set[frozenset[str]] = set()  # what each function sets, except constructors
         self.classes: dict[type, None] = {}  # the user's, of the script too
         self._held: dict[str, bool] = {}  # the modules that code has as values, and whether it may get at all of one
+        self._globals: set[tuple[int, str]] = set()
+        self._patches = Patches()
+        self._patched: set[Path] = set()  # in libraries
+        self._empty_caches: dict[Path, Any] = {}  # of functions that keep one object
         self._paths: deque[Path] = deque()
         self._sizes: list[int] = []
         self._namespaces: list[Any] = []
         self._finds_modules = self._finds_all = False
 
     def may_have_grown(self) -> bool:
-        """As the program has imported a module, or given one a variable."""
-        return list(map(len, self._namespaces)) != self._sizes
+        """As the program has imported a module, given one a variable, patched a library or filled a cache."""
+        if list(map(len, self._namespaces)) != self._sizes or self._patches.may_have_changed():
+            return True
+        return bool(self._empty_caches) and any(each.cache_info().currsize for each in self._empty_caches.values())
 
     def meet(self, met: Iterable[object]) -> None:
         """What a pickle holds of functions, classes and modules."""
         for each in met:
             self._meet(each, is_copied=True)
+        self._add_libraries(list(definitions.main_namespace().values()))
         self.spread()
+
+    def globals_only_read(self) -> set[tuple[int, str]]:
+        """Each as the id of its namespace, and its name."""
+        return {each for each in self._globals if not any(each[1] in stores for stores in self.stores)}
 
     def add(self, path: Path) -> None:
         self._paths.extend(path[:length] for length in range(2, len(path) + 1))
@@ -98,6 +112,9 @@ class Reach:
                     self._held[name] = self._held.get(name) or self._finds_all
             for name, is_wholly in list(self._held.items()):
                 self._paths.extend(self._paths_in(name, is_wholly))
+            for path in self._patches.find(self.attributes):
+                self._patched.add(path)
+                self.add(path)
             known = len(self.attributes), len(self._held), sum(self._held.values()), len(self.watches)
             while self._paths:
                 self._watch(self._paths.popleft())
@@ -127,16 +144,12 @@ class Reach:
             return
         holder = sys.modules.get(path[0]) if len(path) == 2 else getattr(self.watches.get(path[:-1]), "value", None)
         how, key = path[-1]
-        if read(holder, path[-1]) is UNBOUND or (len(path) == 2 and _is_of_a_library(key, read(holder, path[-1]))):
+        if not self._is_to_be_sent(path, read(holder, path[-1])):
             self._forget(path)
+            if how == CACHED_RESULT:
+                self._empty_caches[path[:-1]] = holder
             return
-        place = (
-            None
-            if how in (CELL, CACHED_RESULT, DISPATCH) or key == "__func__"
-            else vars(holder)
-            if how == ATTRIBUTE
-            else holder
-        )
+        place = holder if how == ITEM else vars(holder) if how in (ATTRIBUTE, OPTION) and key != "__func__" else None
         watch = Watch(name_of_variable(path), place, key, functools.partial(read, holder, path[-1]), of_a_module=True)
         if earlier is not None:
             watch.supersede(earlier)
@@ -145,6 +158,11 @@ class Reach:
         if not is_a(watch.value, (*UNCHANGING, *definitions.KINDS, tuple)):
             self.homes.setdefault(id(watch.value), path)
         self._go_into(path, watch)
+
+    def _is_to_be_sent(self, path: Path, value: object) -> bool:
+        if value is UNBOUND or path in self._patched:
+            return is_patch(value)
+        return len(path) > 2 or not _is_of_a_library(path[1][1], value)
 
     def _forget(self, path: Path, *, keeps_its_place: bool = False) -> None:
         for each in [each for each in self.watches if each[: len(path)] == path] if path in self.watches else ():
@@ -157,7 +175,11 @@ class Reach:
                 del self.watches[each]
 
     def _go_into(self, path: Path, watch: Watch) -> None:
-        if (steps := _parts_of_definition(path, watch.value)) is not None:
+        value = watch.value
+        if is_a(value, type) and not is_own(sys.modules.get(path[0])):  # a library's, with a patch in it
+            self.in_parts.add(path)
+        elif (steps := _parts_of_definition(path, value)) is not None:
+            self._empty_caches.pop(path, None)
             self.in_parts.add(path)
             self._paths.extend((*path, step) for step in steps)
         for each in watch.examined.met:
@@ -168,6 +190,8 @@ class Reach:
         if is_a(met, ModuleType):
             if is_own(met):
                 self._held.setdefault(met.__name__, False)
+            else:
+                self._patches.add(met)
         elif is_a(met, definitions.KINDS):
             is_named = is_own(sys.modules.get(met.__module__)) and is_importable(met)
             if is_named:
@@ -176,6 +200,11 @@ class Reach:
                 self._meet_class(met, is_users=is_named or met.__module__ == "__main__")
             elif type(met) is FunctionType and (is_named or not is_importable(met)):
                 self._meet_function(met, is_copied=is_copied)
+
+    def _add_libraries(self, values: Iterable[object]) -> None:
+        for each in values:
+            if is_a(each, ModuleType) and not is_own(each):
+                self._patches.add(each)
 
     def _meet_class(self, cls: type, *, is_users: bool) -> None:
         if is_users and cls not in self.classes:
@@ -190,6 +219,7 @@ class Reach:
         if function.__name__ != "__init__":
             self.stores.add(uses.stores)
         self._use(uses, function.__globals__)
+        self._globals.update((id(function.__globals__), name) for name in uses.globals)
         if module is not None and not is_copied:
             self._paths.extend((module.__name__, (ATTRIBUTE, name)) for name in uses.globals if name[:2] != "__")
             if uses.finds_globals:
@@ -201,6 +231,7 @@ class Reach:
             self._finds_modules = True
             self._finds_all = self._finds_all or uses.finds_attributes
         modules = [*_imported_by(uses, namespace.get("__package__") or ""), *map(namespace.get, uses.globals)]
+        self._add_libraries(modules)
         for module in filter(is_own, modules):
             name = module.__name__  # type: ignore[union-attr]
             self._held[name] = self._held.get(name) or uses.finds_attributes
@@ -243,11 +274,23 @@ def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
     ):
         return None
     steps: list[Step] = [(ATTRIBUTE, "__wrapped__")]
-    if type(value) is definitions.CachedFunction and value.cache_info().currsize and not _takes_arguments(wrapped):
+    if type(value) is definitions.CachedFunction and not _takes_arguments(wrapped):
         steps.append((CACHED_RESULT, None))  # a usual way to keep one object of settings
     if is_function and "registry" in vars(value):
         steps.append((DISPATCH, None))
+    elif is_function:
+        steps += public_parts_of(value)
     return steps
+
+
+def public_parts_of(value: object) -> list[Step]:
+    """Of a library's object: what may be its options. Its flags and its descriptors say what it has running."""
+    attributes = list((attributes_in(value) or {}).items())
+    return [
+        (OPTION, name)
+        for name, each in attributes
+        if not (name.startswith("_") or is_a(each, _NO_OPTIONS) or {"fd", "fileno", "pid"} & set(name.split("_")))
+    ]
 
 
 def _takes_arguments(function: Any) -> bool:

@@ -3,11 +3,13 @@
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 from supervisor._child.program.snapshot import take_in
 from supervisor._core.callables import is_class
 from supervisor._core.options import Stage, environments_of
+from supervisor._runtime.program.code_uses import uses_of
 from supervisor._runtime.program.program import Edition, Program, before
 from supervisor._wire.definitions import Call
 from supervisor._wire.protocol import Assignment
@@ -64,6 +66,7 @@ class PipelineCode:
         with self.program.still():
             self._stages = [_StageCode(self.program, number, *pair) for number, pair in pairs]
             self._first_edition = self._edition = self.program.edition()
+        self._only_read = self.program.versions.reach.globals_only_read()
         if self.program.inheritance is not None:
             self.program.inheritance.close()
         self.first = [_with(self._edition, each.parcel.data) for each in self._stages]
@@ -77,6 +80,19 @@ class PipelineCode:
             self.program.meet(met)
             updates = self.updates()
             return _with(self._edition, b""), updates
+
+    def refuse_globals_set_by(self, source: object, met: list[Any]) -> None:
+        """In a serial loop each item would see what the source had set by then."""
+        functions = [(each.__code__, each.__globals__) for each in met if type(each) is FunctionType]
+        if frame := getattr(source, "gi_frame", None) or getattr(source, "ag_frame", None):
+            functions.append((frame.f_code, frame.f_globals))
+        for code, namespace in functions:
+            for name in uses_of(code).stores & uses_of(code).globals:
+                if (id(namespace), name) in self._only_read:
+                    raise RuntimeError(
+                        f"the source sets the global {name}, which a stage reads in another process and at another "
+                        "time: yield its value with each item, or set it before the pass"
+                    )
 
     def close(self) -> None:
         self.program.close()

@@ -4,9 +4,11 @@ A parcel is whole in itself, and each global in it has a version. A worker that 
 own object, with all that it has done to it: its initializer may have put a model where the script has None.
 """
 
+import _thread
 import importlib
 import pickle
 import sys
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -25,7 +27,7 @@ from supervisor._runtime.program.generator_copies import GeneratorCopies
 from supervisor._runtime.program.inheritance import Inheritance
 from supervisor._runtime.program.reach import Reach, is_own, own_module_of
 from supervisor._runtime.program.unnamed import Unnamed
-from supervisor._runtime.program.watches import Watch
+from supervisor._runtime.program.watches import Watch, attributes_in
 from supervisor._wire import definitions
 from supervisor._wire.by_value.fingerprints import UNCHANGING
 from supervisor._wire.by_value.importable import is_a, is_importable
@@ -33,6 +35,7 @@ from supervisor._wire.by_value.shipper import Shipper, can_be_shipped, goes_by_v
 from supervisor._wire.definitions import Call, Reduced
 
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+NEW_LOCKS = {_thread.LockType: threading.Lock, _thread.RLock: threading.RLock}
 _Place = tuple[str, object, Callable[[], object]]
 
 
@@ -133,6 +136,7 @@ class _IdentifyingShipper(Shipper):
         self._homes = versions.reach.homes if is_local else {}
         self._named_watches: dict[str, Watch] = {}
         self._used_homes: list[Watch] = []
+        self._users_locks: set[int] = set()  # in a module's variable. A library's may guard a connection
         self._copies_wanted = Counter[int]()
 
     def watch(self, name: str, place: object, read: Callable[[], object]) -> Watch:
@@ -174,7 +178,11 @@ class _IdentifyingShipper(Shipper):
         is_of_a_variable = self._variable is not None and type(obj) is FunctionType
         if is_of_a_variable and own_module_of(obj) and (self._is_defined_here(obj) or goes_by_value(obj)):
             reduced = self._reduce_function_of_a_module(obj)
+        elif type(obj) in NEW_LOCKS and id(obj) in self._users_locks:
+            reduced = NEW_LOCKS[type(obj)], ()
         else:
+            if self._variable is not None and own_module_of(type(obj)):
+                self._users_locks.update(map(id, (attributes_in(obj) or {}).values()))
             reduced = self._versions.generators.reduce(obj) if sort_of(obj) else super().reducer_override(obj)
         if id(obj) in self._places and reduced is not NotImplemented and len(reduced) == 6:
             self._copies_wanted[id(obj)] += obj is not self._root or self._variable is None  # by what sets its state
@@ -224,6 +232,7 @@ class _IdentifyingShipper(Shipper):
 
     def _reduce_function_of_a_module(self, function: FunctionType) -> Reduced:
         """With the globals of the worker's own import. Its code goes too, as the file may have been edited since."""
+        self._users_locks.update(id(_contents(cell)) for _, cell in _cells_of(function))
         namespace = Call(vars, Call(importlib.import_module, function.__globals__["__name__"]))
         return reduce_function(function, parcels.make_function, function.__code__, namespace)
 

@@ -58,6 +58,7 @@ class Watch:
         self.is_superseded = False
         self.is_restless = False  # it has been changed in place before
         self.is_relied_on = of_a_module  # since the last look
+        self.is_an_option = False  # inside a library's object, which the library too may change
         self.is_sent_whole = True  # else what is inside it has watches of its own, or is each worker's own
 
     def take_fingerprint(self) -> None:
@@ -96,7 +97,7 @@ class Watch:
     def has_changed_unseen(self) -> bool:
         """Given that it has changed. A generator's draws in the program make no worker's numbers wrong."""
         is_unseen = self.is_relied_on and not self.is_looked_at_always and Glance([self]).finds_no_change()
-        return is_unseen and self.is_bound() and not any(map(sort_of, self.examined.met))
+        return is_unseen and self.is_bound() and not self.is_an_option and not any(map(sort_of, self.examined.met))
 
     def leave_alone(self, *, has_parts: bool) -> None:
         self.is_sent_whole, self.is_restless = False, False
@@ -117,6 +118,7 @@ class Glance:
     def __init__(self, watches: Iterable[Watch]) -> None:
         watches = list(watches)
         placed = [each for each in watches if each.place is not None]
+        self._unplaced = [each for each in watches if each.place is None and each.is_of_a_module]
         self._places, self._keys = [each.place for each in placed], [each.key for each in placed]
         self._values = [each.value for each in placed]
         sized = [each for each in watches if each.length is not None and not each.contents]
@@ -126,6 +128,7 @@ class Glance:
     def finds_no_change(self) -> bool:
         try:
             are_bound = all(map(is_, map(getitem, self._places, self._keys), self._values))
+            are_bound = are_bound and (not self._unplaced or all(map(Watch.is_bound, self._unplaced)))
             return (
                 are_bound
                 and self._contents == self._copies

@@ -139,7 +139,8 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         return make, (code, namespace, None, None, function.__closure__), (attributes, slots), *rest
 
     def _culprits(self) -> Iterator[str]:
-        for function in (each for each in reversed(self.definitions) if isinstance(each, FunctionType)):
+        functions = [each for each in reversed(self.definitions) if isinstance(each, FunctionType)]
+        for function in sorted(functions, key=lambda each: each.__module__ != "__main__"):
             for name, value in _variables_of(function):
                 if not isinstance(value, definitions.KINDS) and not can_be_shipped(value):
                     yield f"{name!r}, which {function.__qualname__} uses,"
