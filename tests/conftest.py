@@ -45,6 +45,11 @@ def _nothing_is_left(_adopt_orphans):
     assert not [os.readlink(f"/proc/self/fd/{fd}") for fd in open_descriptors() - before], "descriptors were left open"
 
 
+@pytest.fixture(autouse=True)
+def _no_secret_is_known(monkeypatch):
+    monkeypatch.setattr("supervisor._core.failure.hiding._known", {})
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if a test lacks a real component")
     parser.addoption("--long", action="store_true", help="run the soaks, repeats and matrices in full")

@@ -87,6 +87,16 @@ FILES = {
         def language(_): return getattr(local, "language", "en")
         @functools.cache
         def cached(amount): return amount * RATE
+        class Task:  # as a queue's decorator
+            def __init__(self, function): functools.update_wrapper(self, function)
+            def __call__(self, amount): return self.__wrapped__(amount)
+            def __reduce__(self): return self.__qualname__
+        @Task
+        def task(amount): return amount * RATE
+        _cache = {}
+        def remembered(amount): return _cache.setdefault(amount, amount * RATE)
+        @functools.lru_cache(10)
+        def text(_): return open("plugin.py").read()
 
         session = requests.Session()
         session.adapters["lock"] = threading.Lock()  # so that it does not pickle
@@ -153,6 +163,13 @@ PROGRAMS = {
     "a singleton": "import idioms; idioms.Config().rate = 2; call = idioms.priced  # later\nidioms.Config().rate = 3",
     "a cache that is filled later": "import idioms; call = idioms.sized  # later\nidioms.options().size = 3",
     "a cache that is cleared": "import idioms; call = idioms.cached  # later\nidioms.RATE = 2; call.cache_clear()",
+    "a dict that is cleared": """
+        import idioms; call = idioms.remembered  # later
+        idioms.RATE = 2; idioms._cache.clear()
+    """,
+    "a cache of a file": "from idioms import text as call  # later\nopen('plugin.py', 'w').close(); call.cache_clear()",
+    "a decorator's object": "import idioms; call, idioms.RATE = idioms.task, 2  # later\nidioms.RATE = 3",
+    "a later dispatch": "from settings import describe as call  # later\ncall.register(int, lambda n: 'int')",
     "a thread's variable": "import idioms; idioms.local.language = 'de'; call = idioms.language",
     "a library's object": """
         from idioms import session, header as call
@@ -397,6 +414,16 @@ def test_a_pool_that_is_too_busy_to_look_tells_of_a_change_that_it_may_have_miss
     assert "has changed weights in place, and its last 1 call" in passes(tmp_path, script).stdout
 
 
+def test_a_program_that_has_settled_reaches_replacements_and_may_still_change(tmp_path):
+    script = """
+        import jobs
+        with Pool(2, recycle_after=15) as pool:
+            for jobs.RATE in (2, 3):
+                assert {pool.submit(jobs.ask).result() for _ in range(60)} == {jobs.RATE}
+    """
+    passes(tmp_path, script, files={"jobs.py": "RATE = 1\ndef ask(): return RATE"})
+
+
 def test_a_busy_pool_sees_the_usual_changes_and_is_not_upset_by_what_it_does_not_send(tmp_path):
     jobs = """
         import queue, random
@@ -489,6 +516,33 @@ def test_no_two_workers_draw_the_same_numbers_and_a_seed_repeats_them(tmp_path, 
     parts = head, GENERATORS[where].replace("MAKE", make), script
     files = {"noise.py": f"{head}rng = {make}\ndef add(_): return draw(rng)"}
     assert passes(tmp_path, *parts, files=files).stdout == passes(tmp_path, *parts, files=files).stdout
+
+
+def test_a_generator_that_is_sent_again_does_not_start_again(tmp_path):
+    script = """
+        import random, types
+        noise = types.SimpleNamespace(rng=random.Random(0), scale=1)
+        def draw(_): return noise.rng.random()
+        with Pool(1) as pool:
+            first, noise.scale = list(pool.map(draw, range(4))), 2
+            assert len({*first, *pool.map(draw, range(4))}) == 8
+    """
+    passes(tmp_path, script)
+
+
+def test_an_empty_cache_that_the_program_clears_is_cleared_in_workers(tmp_path):
+    script = """
+        import jobs
+        with Pool(1) as pool:
+            for text in ("one", "two", "three"):
+                open("file", "w").write(text), jobs.read.cache_clear()
+                assert pool.submit(jobs.read).result() == text
+    """
+    passes(
+        tmp_path,
+        script,
+        files={"jobs.py": "import functools\n@functools.cache\ndef read(): return open('file').read()"},
+    )
 
 
 def test_one_worker_draws_what_a_serial_loop_would_and_the_next_pipeline_draws_on(tmp_path):

@@ -277,7 +277,7 @@ def test_a_pools_functions_share_an_object_under_all_its_names_and_see_changes_i
 @pytest.mark.parametrize("value", ["threading.Lock()", "sqlite3.connect(':memory:')", "open('log', 'w+')"])
 def test_a_global_that_cannot_be_sent_is_named(tmp_path, value):
     script = f"""
-        import sqlite3, threading
+        import multiprocessing, sqlite3, threading
         shared = {value}
         def helper(): return shared
         def work(x): return helper()

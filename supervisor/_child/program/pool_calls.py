@@ -47,7 +47,7 @@ def find_definition(key: int, edition: int, versions: dict[str, parcels.Version]
 
 def follow(edition: int, packed: PackedChunk) -> None:
     """Each call begins with this."""
-    if edition != snapshot.follower.snapshot.edition:
+    if edition > snapshot.follower.snapshot.edition:
         snapshot.take_in(edition, read_shared(packed))
 
 

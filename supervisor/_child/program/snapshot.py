@@ -109,5 +109,5 @@ follower = _Follower()
 
 
 def take_in(edition: int, pickled: bytes) -> None:
-    if edition != follower.snapshot.edition:
+    if edition > follower.snapshot.edition:
         follower.take(pickle.loads(pickled))

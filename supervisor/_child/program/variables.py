@@ -9,18 +9,20 @@ import gc
 import importlib
 import pickle
 import sys
-from collections.abc import Callable
-from functools import partial
+import weakref
+from collections.abc import Callable, MutableMapping
+from contextlib import suppress
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from supervisor._child.imports import is_own_file
 from supervisor._child.program.parcels import merge
 from supervisor._wire import definitions
-from supervisor._wire.by_value.importable import is_a
+from supervisor._wire.by_value.importable import is_a, is_named_wrapper
 
 # A module's name, and then the steps to the variable: each is one of these, with a name, a key or an index.
-ATTRIBUTE, ITEM, CELL, CACHED_RESULT, DISPATCH, OPTION = range(6)
+ATTRIBUTE, ITEM, CELL, CACHED_RESULT, DISPATCH, OPTION, CLEARINGS = range(7)
 Step = tuple[int, Any]
 Path = tuple[Any, ...]
 
@@ -44,6 +46,8 @@ class Variable(NamedTuple):
 _due: dict[str, dict[Path, Variable]] = {}  # by module
 _versions: dict[Path, tuple[int, int]] = {}
 _of_another_kind: set[Path] = set()
+_clearings: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
+_empty_in_the_program: set[int] = set()  # the ids of caches
 _undoing: dict[Path, Callable[[], object]] = {}  # for when the program takes back a patch, or clears a cache
 
 
@@ -96,6 +100,8 @@ def read(holder: Any, step: Step) -> Any:
             return holder.__closure__[key].cell_contents
         if how == CACHED_RESULT:
             return holder() if holder.cache_info().currsize or definitions.fills_main else UNBOUND
+        if how == CLEARINGS:
+            return _count_clearings(holder)
         if how == OPTION:  # which a worker's object may make on first use
             return getattr(holder, key)
         if how == DISPATCH:  # the dict in which `singledispatch` has its functions
@@ -103,6 +109,18 @@ def read(holder: Any, step: Step) -> Any:
         return holder.__func__ if key == "__func__" else namespace_of(holder)[key]
     except Exception:
         return UNBOUND
+
+
+def _count_clearings(cached: Any) -> int:
+    """Its misses that have left no entry only grow, until it is cleared. A call that does not fit adds one, so that
+    the clearing of an empty cache shows too."""
+    last, count = _clearings.get(cached, (0, 0))
+    if (now := (info := cached.cache_info()).misses - info.currsize) <= 0:
+        with suppress(TypeError):
+            cached(**{"no such parameter": None})
+    count += now < last
+    _clearings[cached] = max(now, 1), count
+    return _clearings[cached][1]
 
 
 def namespace_of(holder: Any) -> Any:
@@ -123,6 +141,7 @@ def name_of_variable(path: Path) -> str:
         CACHED_RESULT: "()",
         DISPATCH: ".registry",
         OPTION: ".{}",
+        CLEARINGS: ".cache_clear",
     }
     return "".join([path[0], *(shapes[how].format(key) for how, key in path[1:])])
 
@@ -149,6 +168,13 @@ def _set_if_due(path: Path) -> None:
     if (variable := _due.get(path[0], {}).pop(path, None)) is not None:
         _set(variable)
         _versions[path] = variable.version
+        _note_if_empty(path)
+
+
+def _note_if_empty(path: Path) -> None:
+    found = reduce(read, path[1:], sys.modules[path[0]]) if "cache" in str(path[-1][1]).lower() else None
+    if is_a(found, MutableMapping):
+        _empty_in_the_program.discard(id(found)) if found else _empty_in_the_program.add(id(found))
 
 
 def _set(variable: Variable) -> None:
@@ -160,6 +186,12 @@ def _set(variable: Variable) -> None:
         holder = read(holder, step)
     if holder is UNBOUND or (data == OWN and path[-1][0] == CACHED_RESULT):
         return
+    if path[-1][0] == CLEARINGS:
+        if path in _versions:
+            holder.cache_clear()
+        return
+    if path[-1][0] == DISPATCH:
+        holder._clear_cache()
     own = read(holder, path[-1])
     if path[-1][0] == CACHED_RESULT:
         _undoing[path] = holder.cache_clear
@@ -191,13 +223,15 @@ def _set(variable: Variable) -> None:
 
 
 def _clear_caches_that_read(path: Path) -> None:
-    """As a program does that changes it. Whether it has cannot be seen, since its own may have been empty."""
-    for each in list(vars(sys.modules[path[0]]).values()):
-        code = (
-            getattr(read(each, (ATTRIBUTE, "__wrapped__")), "__code__", None) if is_a(each, definitions.KINDS) else None
-        )
-        if code and path[1][1] in code.co_names and path[1][1] != code.co_name and hasattr(each, "cache_clear"):
-            each.cache_clear()
+    """As a program does that changes it. That it has cleared an empty dict cannot be seen."""
+    namespace = vars(sys.modules[path[0]])
+    for each in [each for each in namespace.values() if type(each) is FunctionType or is_named_wrapper(each)]:
+        names = getattr(getattr(vars(each).get("__wrapped__", each), "__code__", None), "co_names", ())
+        if path[1][1] in names and path[1][1] != each.__qualname__:
+            beside = (namespace.get(name) for name in names if "cache" in name.lower() and name != path[1][1])
+            for cache in (vars(each).get("cache"), *beside):
+                if is_a(cache, MutableMapping) and id(cache) in _empty_in_the_program:
+                    cache.clear()
 
 
 def _fingerprint(value: object) -> bytes | None:

@@ -188,9 +188,9 @@ class Ledger:
         """Nothing may overtake what has to run again. Requests are bounded where they are admitted."""
         if self.reruns.bundles:
             return False
-        if self._takes_lone_requests:  # all that follows would come to this, and add a tenth to a call's time
-            if (lane := self.lanes.find(self._position, fresh=True)) and (items := self.feed.take_bundle(1, now)):
-                self._start_bundle(lane, items)
+        if self._takes_lone_requests:
+            if (lane := self.lane_for_a_lone_request()) and (items := self.feed.take_bundle(1, now)):
+                self.start_bundle(lane, items)
             return lane is not None
         if not self.lanes.has_room or not (self._serves_requests or self._order.has_room):
             return False
@@ -201,7 +201,7 @@ class Ledger:
         batch = self.policy.batch
         if items := self.feed.take_bundle(self._size_for(lane, -(-ready // batch)) * batch, now):
             self._count_call(now)
-            self._start_bundle(lane, items, pin)
+            self.start_bundle(lane, items, pin)
         return True
 
     def _start_pinned(self, now: float, *, only_in_turn: bool) -> bool:
@@ -209,11 +209,16 @@ class Ledger:
         for pin in list(self.feed.pins):
             lane = self.lanes.find(self._position, fresh=False, index=pin)
             if lane and (items := self.feed.take_pinned(pin, now, only_in_turn=only_in_turn)):
-                self._start_bundle(lane, items, pin)
+                self.start_bundle(lane, items, pin)
                 return True
         return False
 
-    def _start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
+    def lane_for_a_lone_request(self) -> Lane | None:
+        """All the rest would come to this, and add a tenth to a call's time."""
+        may_start = self._takes_lone_requests and not (self.reruns.bundles or self.pacer.is_pausing)
+        return self.lanes.find(self._position, fresh=True) if may_start else None
+
+    def start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
         bundle = Bundle(self._position, items, self._items_per_call)
         bundle.pin = pin
         if bundle.batch > 1:

@@ -1,6 +1,8 @@
 """Pickling a random generator so that no two of its copies give the same numbers."""
 
+import itertools
 import threading
+from collections import Counter
 from typing import Any
 
 from supervisor._child import seeding
@@ -31,16 +33,22 @@ class GeneratorCopies:
     def __init__(self, *, is_seeded: bool) -> None:
         self._is_seeded = is_seeded
         self._recipes: dict[tuple[int, bytes], Recipe] = {}
+        self._repeats, self._numbers = Counter[tuple[int, bytes]](), itertools.count()
 
     def recipe_for(self, generator: object) -> Recipe:
         if (key := (id(generator), state_of(generator))) not in self._recipes:
             if not self._is_seeded:
                 self._recipes[key] = Recipe(count_repeat(generator, key[1]))
+            elif copied_generators.is_seeded(generator):
+                self._recipes[key] = Recipe(self._repeats[key])
+                self._repeats[key] += 1
             else:
-                self._recipes[key] = Recipe(
-                    number=None if copied_generators.is_seeded(generator) else len(self._recipes)
-                )
+                self._recipes[key] = Recipe(number=next(self._numbers))
         return self._recipes[key]
+
+    def end_moment(self) -> None:
+        """A copy that is sent later must not start again where these have."""
+        self._recipes.clear()
 
     def reduce(self, generator: Any, *, for_one_call: bool = False) -> Any:
         make, arguments, state = [*generator.__reduce_ex__(PROTOCOL), None][:3]

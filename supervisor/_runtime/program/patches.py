@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from operator import getitem, is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,9 +21,7 @@ class Patches:
     def __init__(self) -> None:
         self._libraries: dict[str, dict[str, Any]] = {}
         self._unsearched: list[str] = []
-        self._namespaces: list[dict[str, Any]] = []
-        self._names: list[str] = []
-        self._values: list[object] = []
+        self.named: list[tuple[Any, str, Any]] = []  # each function's namespace, its name and itself
 
     def add(self, library: ModuleType) -> None:
         namespace = namespace_of(library)
@@ -33,14 +30,8 @@ class Patches:
             self._libraries[name] = namespace
             self._unsearched.append(name)
 
-    def may_have_changed(self) -> bool:
-        try:
-            return not all(map(is_, map(getitem, self._namespaces, self._names), self._values))
-        except KeyError:
-            return True
-
     def find(self, attributes: set[str]) -> Iterator[Path]:
-        named, done = list[tuple[Any, Any, Any]](), 0
+        self.named, done = [], 0
         while pending := list(self._libraries.items())[done:]:
             done += len(pending)
             for library, namespace in pending:
@@ -48,10 +39,9 @@ class Patches:
                     if is_a(value := namespace[name], ModuleType):
                         self.add(value)
                     elif callable(value):
-                        named.append((namespace, name, value))
+                        self.named.append((namespace, name, value))
                     if is_patch(value):
                         yield library, (ATTRIBUTE, name)
-        self._namespaces, self._names, self._values = ([each[at] for each in named] for at in range(3))
         while self._unsearched:
             yield from self._find_in_classes(self._unsearched.pop())
 

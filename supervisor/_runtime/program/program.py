@@ -19,7 +19,7 @@ from supervisor._runtime.program.generator_copies import GeneratorCopies, count_
 from supervisor._runtime.program.inheritance import Inheritance
 from supervisor._runtime.program.module_variables import ModuleVariables
 from supervisor._runtime.program.versions import Versions
-from supervisor._runtime.program.watches import Glance, Watch, one_moment
+from supervisor._runtime.program.watches import Glance, one_moment
 from supervisor._wire.definitions import Call
 from supervisor._wire.shipping import ship
 
@@ -47,14 +47,20 @@ class Program:
         self._seeds = {} if is_seeded else _seeds_from_the_global_generators()
         self._settings: dict[str, Any] = {}
         self._edition: Edition | None = None
-        self._glance = Glance([])
-        self._restless: list[Watch] = []
+        self._depth = 0
+        self._glance = Glance()
         self._cheap_settings: list[tuple[Any, Any, Any]] = []
 
     @contextmanager
     def still(self) -> Iterator[None]:
         with self._lock, one_moment():
-            yield
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self.versions.generators.end_moment()
 
     def meet(self, met: Iterable[object]) -> None:
         """The functions, classes and modules in something else that goes to the workers."""
@@ -65,8 +71,7 @@ class Program:
         for get, library, value in self._cheap_settings:
             if get(library) != value:
                 return False
-        is_the_same = self._glance.finds_no_change() and not self.versions.reach.may_have_grown()
-        return is_the_same and (not self._restless or all(map(Watch.seems_to_hold, self._restless)))
+        return self._glance.finds_no_change()
 
     def look(self) -> list[str]:
         """At everything. Returns the names of what has changed in a way that only a look can see."""
@@ -77,7 +82,7 @@ class Program:
                     hidden.append(watch.name)
                 watch.is_superseded = True
             watch.is_relied_on = watch.is_of_a_module
-        if reach.may_have_grown():
+        if not reach.watch_for_growth(Glance()).finds_no_change():
             reach.renew()
         if (settings := read_settings()) != self._settings:
             changed = (name for name, value in self._settings.items() if settings.get(name, value) != value)
@@ -94,7 +99,7 @@ class Program:
             classes = dict(self.inheritance.classes.values()) if self.inheritance else {}
             snapshot = Snapshot(number, self._pickle_settings(), variables, packages, self._seeds, classes)
             self._edition = Edition(number, pickle.dumps(snapshot), files)
-            self._prepare_to_glance()
+        self._prepare_to_glance()
         return self._edition
 
     def close(self) -> None:
@@ -116,8 +121,10 @@ class Program:
 
     def _prepare_to_glance(self) -> None:
         watches = self.versions.reach.watches.values()
-        self._glance, self._restless = Glance(watches), [each for each in watches if each.is_restless]
-        self._restless += self._variables.watches_of_the_script()
+        glance = self.versions.reach.watch_for_growth(Glance(watches))
+        restless = [each for each in watches if each.is_restless]
+        glance.checks += (each.seems_to_hold for each in (*restless, *self._variables.watches_of_the_script()))
+        self._glance = glance
         cheap = ((SETTINGS[name], value) for name, value in self._settings.items() if SETTINGS[name].sort == CHEAP)
         self._cheap_settings = [(each.get, sys.modules[each.library], value) for each, value in cheap]
 

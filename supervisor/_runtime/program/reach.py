@@ -18,6 +18,7 @@ from supervisor._child.imports import is_own_file
 from supervisor._child.program.variables import (
     ATTRIBUTE,
     CACHED_RESULT,
+    CLEARINGS,
     DISPATCH,
     ITEM,
     OPTION,
@@ -30,11 +31,11 @@ from supervisor._child.program.variables import (
 )
 from supervisor._runtime.program.code_uses import Uses, uses_of
 from supervisor._runtime.program.patches import Patches, is_patch
-from supervisor._runtime.program.watches import Watch, attributes_in
+from supervisor._runtime.program.watches import Glance, Watch, attributes_in
 from supervisor._wire import definitions
 from supervisor._wire.by_value.classes import attributes_of
 from supervisor._wire.by_value.fingerprints import UNCHANGING
-from supervisor._wire.by_value.importable import is_a, is_importable
+from supervisor._wire.by_value.importable import is_a, is_importable, is_named_wrapper
 
 _NO_OPTIONS = (bool, type(None), ModuleType, type, FunctionType, MethodType, BuiltinFunctionType)
 _PLAIN_DATA = (bool, bytes, dict, float, int, list, set, str, tuple, type(None))
@@ -78,11 +79,14 @@ class Reach:
         self._namespaces: list[Any] = []
         self._finds_modules = self._finds_all = False
 
-    def may_have_grown(self) -> bool:
-        """As the program has imported a module, given one a variable, patched a library or filled a cache."""
-        if list(map(len, self._namespaces)) != self._sizes or self._patches.may_have_changed():
-            return True
-        return bool(self._empty_caches) and any(each.cache_info().currsize for each in self._empty_caches.values())
+    def watch_for_growth(self, glance: Glance) -> Glance:
+        """As when the program imports a module, gives one a variable, patches a library or fills a cache."""
+        for namespace, size in zip(self._namespaces, self._sizes, strict=True):
+            glance.add_length(namespace, size)
+        for binding in self._patches.named:
+            glance.add_binding(*binding)
+        glance.checks += (functools.partial(_is_empty, each) for each in self._empty_caches.values())
+        return glance
 
     def meet(self, met: Iterable[object]) -> None:
         """What a pickle holds of functions, classes and modules."""
@@ -192,7 +196,7 @@ class Reach:
                 self._held.setdefault(met.__name__, False)
             else:
                 self._patches.add(met)
-        elif is_a(met, definitions.KINDS):
+        elif is_a(met, definitions.KINDS) or is_named_wrapper(met):
             is_named = is_own(sys.modules.get(met.__module__)) and is_importable(met)
             if is_named:
                 self.add((met.__module__, *((ATTRIBUTE, name) for name in met.__qualname__.split("."))))
@@ -237,6 +241,10 @@ class Reach:
             self._held[name] = self._held.get(name) or uses.finds_attributes
 
 
+def _is_empty(cached: Any) -> bool:
+    return not cached.cache_info().currsize
+
+
 def _imported_by(uses: Uses, package: str) -> Iterator[ModuleType | None]:
     """How many dots an import has is left open."""
     bases = [package.split(".")[:length] for length in range(package.count(".") + 2 if package else 1)]
@@ -269,17 +277,20 @@ def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
     ):
         return None
     is_function = type(value) is FunctionType
-    if own_module_of(value if is_function else type(value)) or (
-        is_function and value.__globals__ is definitions.main_namespace()
-    ):
+    if is_function and (own_module_of(value) or value.__globals__ is definitions.main_namespace()):
+        return None
+    if not is_function and own_module_of(type(value)) and type(value).__reduce__ is object.__reduce__:
         return None
     steps: list[Step] = [(ATTRIBUTE, "__wrapped__")]
-    if type(value) is definitions.CachedFunction and not _takes_arguments(wrapped):
+    is_cached = type(value) is definitions.CachedFunction and type(wrapped) is FunctionType
+    if is_cached and not wrapped.__code__.co_flags & inspect.CO_VARKEYWORDS:
+        steps.append((CLEARINGS, None))
+    if is_cached and not _takes_arguments(wrapped):
         steps.append((CACHED_RESULT, None))  # a usual way to keep one object of settings
     if is_function and "registry" in vars(value):
         steps.append((DISPATCH, None))
-    elif is_function:
-        steps += public_parts_of(value)
+    else:
+        steps += (step for step in public_parts_of(value) if is_function or step[1] == "cache")
     return steps
 
 

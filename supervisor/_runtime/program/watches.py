@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from operator import getitem, is_
+from operator import call, getitem, is_
 from typing import Any
 
 from supervisor._child.program.copied_generators import sort_of
@@ -115,24 +115,38 @@ class Watch:
 class Glance:
     """Sees in a microsecond or two whether many variables are bound as they were, and small ones hold the same."""
 
-    def __init__(self, watches: Iterable[Watch]) -> None:
-        watches = list(watches)
-        placed = [each for each in watches if each.place is not None]
-        self._unplaced = [each for each in watches if each.place is None and each.is_of_a_module]
-        self._places, self._keys = [each.place for each in placed], [each.key for each in placed]
-        self._values = [each.value for each in placed]
-        sized = [each for each in watches if each.length is not None and not each.contents]
-        self._sized, self._lengths = [each.value for each in sized], [each.length for each in sized]
-        self._contents, self._copies = ([each.contents[at] for each in watches if each.contents] for at in (0, 1))
+    def __init__(self, watches: Iterable[Watch] = ()) -> None:
+        self.checks: list[Callable[[], bool]] = []
+        self._places, self._keys, self._values = list[Any](), list[Any](), list[Any]()
+        self._sized, self._lengths = list[Any](), list[int]()
+        self._contents, self._copies = list[Any](), list[Any]()
+        for each in watches:
+            if each.place is not None:
+                self.add_binding(each.place, each.key, each.value)
+            elif each.is_of_a_module:
+                self.checks.append(each.is_bound)
+            if each.contents:
+                self._contents.append(each.contents[0])
+                self._copies.append(each.contents[1])
+            elif each.length is not None:
+                self.add_length(each.value, each.length)
+
+    def add_binding(self, place: Any, key: object, value: object) -> None:
+        self._places.append(place)
+        self._keys.append(key)
+        self._values.append(value)
+
+    def add_length(self, sized: Any, length: int) -> None:
+        self._sized.append(sized)
+        self._lengths.append(length)
 
     def finds_no_change(self) -> bool:
         try:
-            are_bound = all(map(is_, map(getitem, self._places, self._keys), self._values))
-            are_bound = are_bound and (not self._unplaced or all(map(Watch.is_bound, self._unplaced)))
             return (
-                are_bound
+                all(map(is_, map(getitem, self._places, self._keys), self._values))
                 and self._contents == self._copies
-                and (not self._sized or [*map(len, self._sized)] == self._lengths)
+                and [*map(len, self._sized)] == self._lengths
+                and (not self.checks or all(map(call, self.checks)))
             )
         except Exception:  # a variable is gone, or a new array has been asked whether it is equal
             return False

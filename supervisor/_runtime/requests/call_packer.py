@@ -6,7 +6,7 @@ import pickle
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from supervisor._child.program import pool_calls
+from supervisor._child.program import pool_calls, snapshot
 from supervisor._child.program.copied_generators import sort_of
 from supervisor._child.program.pool_calls import Invocation
 from supervisor._core.dataflow.chunk import Chunk
@@ -15,7 +15,7 @@ from supervisor._runtime.program.versions import reduce_function
 from supervisor._runtime.requests.packer import Packer
 from supervisor._runtime.requests.sent_definitions import Sent, SentDefinitions
 from supervisor._wire import definitions, items, pickling, shipping
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_importable, is_named_wrapper
 from supervisor._wire.by_value.mapped import reduce_mapped, reduce_shared
 from supervisor._wire.definitions import Call
 
@@ -26,7 +26,9 @@ class CallPacker:
     def __init__(self, packer: Packer, program: Program) -> None:
         self.program = program
         self.sent = SentDefinitions(program, packer.pack, self.renew)
+        self.calls_with_a_prefix = 0  # of this edition
         self._packer = packer
+        self._announced: Edition | None = None  # which a replacement will read
         self._met: dict[int, object] = {}  # what has gone by name
         self._prefix: tuple[bytes, Edition | None, Chunk | None] = b"", None, None
 
@@ -50,8 +52,17 @@ class CallPacker:
     def renew(self) -> None:
         with self.program.still():
             if (edition := self.program.edition()) is not self._prefix[1]:
+                self.calls_with_a_prefix = 0
                 chunk = self._packer.pack_for_all(edition.snapshot)
                 self._prefix = before(Call(pool_calls.follow, edition.number, items.detach(chunk))), edition, chunk
+
+    def announce(self) -> bytes:
+        """An update for all workers, after which calls need not point to the edition."""
+        with self.program.still():
+            _, edition, chunk = self._prefix
+            assert edition is not None
+            self._prefix, self._announced = (b"", edition, chunk), edition
+            return before(Call(snapshot.take_in, edition.number, edition.snapshot), pickle.dumps(None))
 
     def goes_by_name(self, definition: object) -> bool:
         if (is_found := is_importable(definition)) and id(definition) not in self._met:
@@ -63,6 +74,7 @@ class CallPacker:
 
     def close(self) -> None:
         self.sent.clear()
+        self._announced = None
         self._prefix = b"", None, None
         self.program.close()
 
@@ -101,6 +113,8 @@ class _CallPickler(shipping.Pickler):
             )
         if packer.program.inheritance is not None and packer.program.inheritance.has(obj):
             return self._reduce_definition(obj)
+        if callable(obj) and is_named_wrapper(obj):
+            packer.goes_by_name(obj)
         if sort_of(obj):
             return packer.program.versions.generators.reduce(obj, for_one_call=not self.is_setup)
         if reduced := reduce_mapped(obj, shares=True) if self.is_setup else reduce_shared(obj):

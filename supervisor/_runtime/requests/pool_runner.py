@@ -20,6 +20,8 @@ from supervisor._wire import items, shipping
 from supervisor._wire.protocol import Assignment, options_of
 from supervisor._wire.wrapper import add_note
 
+_SETTLED_AFTER = 16  # calls that find the pool idle, and the program as it was
+
 
 @dataclass(frozen=True)
 class PoolStats:
@@ -92,6 +94,11 @@ class PoolRunner(Runner):
     def take_up_changes(self) -> None:
         if self.look_budget.finds_a_change():
             self._calls.renew()
+        if self._calls.calls_with_a_prefix <= _SETTLED_AFTER and not self.router.admitted:
+            self._calls.calls_with_a_prefix += 1
+            if self._calls.calls_with_a_prefix > _SETTLED_AFTER:
+                with self._program.still():
+                    self.router.updates = [self._calls.announce()]
 
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
         try:

@@ -20,7 +20,7 @@ from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import PICKLES, Chunk
 from supervisor._core.dataflow.feeds.backlog import Backlog
 from supervisor._core.dataflow.feeds.feed import Supply
-from supervisor._core.dataflow.feeds.request_queue import Queued, RequestQueue
+from supervisor._core.dataflow.feeds.request_queue import Queued, RequestQueue, begins
 from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.dataflow.verdict import Verdict
@@ -205,6 +205,22 @@ class Router:
             self.hand_out()
         elif not self.admitted:
             self.on_idle()
+
+    def start_at_once(self, request: Request) -> bool:
+        """In place of `admit`, if nothing waits before it and a worker is free."""
+        first = self.stages[0]
+        is_plain = self.is_open and self.updates is self._sent_updates and not (request.deadline or self._autoscaling)
+        if not is_plain or self.arrivals or first.queue.count or first.queue.pins or request.pin is not None:
+            return False
+        if self._group.is_closing or not (lane := first.ledger.lane_for_a_lone_request()):
+            return False
+        request.queued_at = now = time.monotonic()
+        if begins(request, now):
+            self.admitted[request.number] = self._taken[request.number] = request
+            first.ledger.start_bundle(lane, [request.chunk])
+            first.queue.batch_sizes[1] += 1
+            self.worker_sets[0].timeouts.watch_calls()
+        return True
 
     def hand_out(self) -> None:
         if not self.is_open or self._group.is_closing:

@@ -123,9 +123,10 @@ class Runner(ABC):
             return
         with self.lock:
             self._check_room()  # it may have gone since
-            is_news = router.admit(request)
+            is_at_home = threading.get_ident() == self.thread
+            is_news = not (is_at_home and router.start_at_once(request)) and router.admit(request)
         if is_news:
-            (router.call if threading.get_ident() == self.thread else router.soon)(router.hand_out)
+            (router.call if is_at_home else router.soon)(router.hand_out)
 
     def _check_room(self) -> None:
         if self.refusal is not None:

@@ -2,10 +2,11 @@
 
 import os
 import sys
+from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["is_a", "is_importable"]
+__all__ = ["is_a", "is_importable", "is_named_wrapper"]
 
 _looked_up: dict[str, tuple[object, bool]] = {}
 
@@ -29,6 +30,16 @@ def is_importable(definition: Any) -> bool:
     for name in definition.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is definition and _is_found_again(module)
+
+
+def is_named_wrapper(value: object) -> bool:
+    """What a decorator has made of a module's function, if that is an instance and no function."""
+    with suppress(Exception):
+        is_wrapper = (
+            callable(value) and {"__wrapped__", "__qualname__"} <= object.__getattribute__(value, "__dict__").keys()
+        )
+        return is_wrapper and is_importable(value)
+    return False
 
 
 def _is_found_again(name: str) -> bool:

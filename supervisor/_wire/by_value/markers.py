@@ -52,7 +52,9 @@ class MarkerFinder:
 
     def _home(self, obj: object, modules: Iterable[str]) -> tuple[str, str] | None:
         """The first module to have been imported that holds it, and its name there."""
-        for name in (each for each in modules if each not in self._searched and each != "__main__"):
+        for name in (
+            each for each in modules if each not in self._searched and each not in ("__main__", "__mp_main__")
+        ):
             self._searched.add(name)
             with suppress(AttributeError, KeyError):
                 for key, value in list(object.__getattribute__(sys.modules[name], "__dict__").items()):

@@ -19,7 +19,7 @@ import cloudpickle
 from supervisor._wire import definitions, pickling
 from supervisor._wire.by_value import classes
 from supervisor._wire.by_value.fingerprints import UNCHANGING, fingerprint
-from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.importable import is_importable, is_named_wrapper
 from supervisor._wire.by_value.mapped import reduce_mapped
 from supervisor._wire.by_value.markers import MarkerFinder
 from supervisor._wire.by_value.warning import warn_once
@@ -86,6 +86,8 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, (*definitions.KINDS, ModuleType)):
             self.met.append(obj)
             return self._reduce_definition(obj) if goes_by_value(obj) else super().reducer_override(obj)
+        if callable(obj) and is_named_wrapper(obj):
+            self.met.append(obj)
         if issubclass(kind, Enum) and goes_by_value(kind):
             return classes.reduce_member(obj)
         if (kind.__module__, kind.__name__) == ("annotationlib", "ForwardRef"):  # which holds its whole namespace

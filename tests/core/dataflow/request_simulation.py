@@ -172,7 +172,7 @@ class World:
         for _ in range(50_000):
             waiting = [each for each in self.asked if each.is_waiting]
             is_idle = not (router.admitted or self.callbacks or waiting or any(each.calls for each in self.processes))
-            if is_idle and len(self.asked) == count:
+            if is_idle and len(self.asked) == count and all(each.ledger.is_empty for each in router.stages):
                 return self.asked
             chance = rng.random()
             if chance < 0.15 and len(self.asked) < count:
@@ -193,7 +193,7 @@ class World:
     def ask(self, pin):
         self.asked.append(request := Asked(self, len(self.asked), pin))
         request.client = request if self.router.stages[0].generates else None
-        if self.router.admit(request):
+        if not (self.rng.random() < 0.5 and self.router.start_at_once(request)) and self.router.admit(request):
             self.router.soon(self.router.hand_out)
 
     def withdraw(self, request):

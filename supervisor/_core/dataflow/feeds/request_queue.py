@@ -48,7 +48,11 @@ class RequestQueue(Feed):
             self.pins.setdefault(request.pin, deque()).append(request)
 
     def remove(self, request: Queued) -> None:
-        """With all others of its stream. A pinned one is passed over when its turn comes."""
+        """With all others of its stream that are not pinned."""
+        if request.pin is not None and request in (pinned := self.pins.get(request.pin, deque())):
+            pinned.remove(request)
+            if not pinned:
+                del self.pins[request.pin]
         self.count -= len(self._turns.pop(request.client or request, ()))
 
     def gives_short_batch(self, policy: Policy) -> bool:
@@ -62,7 +66,7 @@ class RequestQueue(Feed):
             if waiting:
                 self._turns[owner] = waiting
             self.count -= 1
-            if _begins(request, now):
+            if begins(request, now):
                 chunks.append(request.chunk)
         if chunks:
             self.batch_sizes[len(chunks)] += 1
@@ -73,7 +77,7 @@ class RequestQueue(Feed):
         while waiting and not chunks:
             if only_in_turn and self.count and self.oldest_arrival < waiting[0].queued_at:
                 break
-            if _begins(request := waiting.popleft(), now):
+            if begins(request := waiting.popleft(), now):
                 chunks.append(request.chunk)
         if not waiting:
             del self.pins[pin]
@@ -85,7 +89,7 @@ class RequestQueue(Feed):
         self.count = 0
 
 
-def _begins(request: Queued, now: float) -> bool:
+def begins(request: Queued, now: float) -> bool:
     """If it is still wanted. One whose deadline has passed is left to its timer."""
     if not request.is_wanted or (request.deadline is not None and request.deadline <= now) or not request.begin():
         return False
