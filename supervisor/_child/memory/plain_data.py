@@ -25,7 +25,7 @@ _CLASSES_OF_DATA = {
     *("builtins.complex", "builtins.range", "builtins.bytearray", "types.SimpleNamespace", "random.Random"),
     *("numpy.ndarray", "numpy.dtype", "numpy.generic"),
 }
-_DEFINITIONS = (type, FunctionType, BuiltinFunctionType)
+DEFINITIONS = (type, FunctionType, BuiltinFunctionType)
 
 
 class Fingerprint(NamedTuple):
@@ -39,7 +39,7 @@ class _NotData(Exception):
 
 def fingerprint_of(value: object) -> Fingerprint | None:
     """None unless it is data through and through."""
-    if isinstance(value, _DEFINITIONS):
+    if isinstance(value, DEFINITIONS):
         return None
     total = _Total()
     pickler = _OnlyData(total, pickling.PROTOCOL)
@@ -80,9 +80,9 @@ class _OnlyData(_Saver):
     def reducer_override(self, obj: Any) -> Any:
         if obj is str:
             return NotImplemented
-        if isinstance(obj, _DEFINITIONS) or type(obj) is itertools.count:
+        if isinstance(obj, DEFINITIONS) or type(obj) is itertools.count:
             return NotImplemented if isinstance(obj, type) and _has_its_name(obj) else (str, (repr(obj),))
-        if not _is_data(type(obj)):  # type: ignore[arg-type]
+        if not is_data(type(obj)):  # type: ignore[arg-type]
             raise _NotData
         return NotImplemented
 
@@ -92,10 +92,12 @@ def _has_its_name(kind: type) -> bool:
 
 
 @cache
-def _is_data(kind: type) -> bool:
+def is_data(kind: type) -> bool:
     """The user's own classes count, as far as their attributes do."""
     package = kind.__module__.partition(".")[0]
     if package in _MODULES_OF_DATA or issubclass(kind, Enum | tuple) or hasattr(kind, "__dataclass_fields__"):
+        return True
+    if kind.__module__.startswith("numpy.random."):
         return True
     bases = kind.__mro__ if package == "numpy" and kind.__name__ != "memmap" else (kind,)
     if any(f"{package}.{each.__name__}" in _CLASSES_OF_DATA for each in bases):

@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from supervisor._child.memory.held_objects import outline_of
 from supervisor._child.memory.plain_data import Fingerprint, dumps, fingerprint_of
 from supervisor._core.callables import saves_state
 from supervisor._wire.named import BadName
 
 _CHEAP_BYTES = 16 * 1024  # so much is compared in a few microseconds
+_OUTLINED_BYTES = 8 * 1024 * 1024
 _CONTAINERS = (list, dict, set, deque)
 _UNCHANGING = frozenset({type(None), bool, int, float, str, bytes, frozenset})
 _REMEDY = "give the class save_state() and load_state(state); if it has nothing to remember, let them do nothing"
@@ -32,11 +34,17 @@ class Remembered:
             raise BadName(f"{type(instance).__name__} has save_state(), so it needs load_state(state) too")
         self._first = {} if self.is_explicit else self._attributes()
         self._fingerprints = {name: _fingerprint_at_first(value) for name, value in self._first.items()}
+        self._outlines = {
+            name: (outline_of(value, _OUTLINED_BYTES), _OUTLINED_BYTES)
+            for name, value in self._first.items()
+            if self._fingerprints[name] is None and type(value) not in _UNCHANGING and not saves_state(value)
+        }
         self._changed: set[str] = set()  # for good: changing back is a change too
 
     @property
     def is_cheap_to_watch(self) -> bool:
-        return sum(each.size for each in self._fingerprints.values() if each) <= _CHEAP_BYTES
+        watched = *self._fingerprints.values(), *(outline for outline, _ in self._outlines.values())
+        return sum(each.size for each in watched if each) <= _CHEAP_BYTES
 
     @property
     def has_state(self) -> bool:
@@ -97,17 +105,32 @@ class Remembered:
         for name, value in attributes.items():
             before = self._fingerprints.get(name)
             is_the_same = name in self._first and value is self._first[name]
-            if (is_the_same and before is None) or saves_state(value):
+            if saves_state(value):
+                continue
+            if is_the_same and before is None:
+                if name in self._outlines:
+                    self._check_unchanged(name, value)
                 continue
             if name in self._changed and isinstance(value, _CONTAINERS):
                 continue  # it may be large, and pickling it will tell the rest
             if (now := fingerprint_of(value)) is None:
-                if isinstance(value, _CONTAINERS):
+                if isinstance(value, _CONTAINERS) or (is_the_same and name in self._changed):
                     raise CannotSave(f"its calls have put more than plain data into {name}; {_REMEDY}")
+                self._check_unchanged(name, value)
                 self._changed.discard(name)  # a client that is made at the first call will be made again
             elif now != before:
                 self._changed.add(name)
         return self._changed
+
+    def _check_unchanged(self, name: str, value: object) -> None:
+        """It cannot be told from a model with a cache, so bringing it back could undo the user's change of model."""
+        if name not in self._outlines:  # a call has made it, and we may be looking after every bundle
+            self._outlines[name] = outline_of(value, _CHEAP_BYTES), _CHEAP_BYTES
+            return
+        before, most_bytes = self._outlines[name]
+        if before is not None and outline_of(value, most_bytes) not in (before, None):
+            what = f"{name}, a {type(value).__name__}"
+            raise CannotSave(f"its calls have changed {what}, which is no plain data; {_REMEDY}")
 
     def _check_flags(self, values: dict[str, Any], attributes: dict[str, Any]) -> None:
         """With `is_loaded` and without the model, the object would be broken."""

@@ -1,4 +1,4 @@
-"""Timing one stage's calls, and its processes that a signal has suspended."""
+"""Timing one stage's calls and saves, and its processes that a signal has suspended."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -25,17 +25,21 @@ class Timeouts:
         self._ledger, self._lanes = ledger, ledger.lanes
         self._processes = processes
         self._calls: Watchdog[Lane] | None = None
+        self._saves: Watchdog[WorkerProcess] | None = None
         self._suspensions: Watchdog[WorkerProcess] | None = None
         self.set_limits(spec)
         group.on_stop.append(self.stop)
 
     def set_limits(self, spec: WorkerSpec) -> None:
         self.stop()
-        self._calls = self._suspensions = None
+        self._calls = self._saves = self._suspensions = None
         reactor, timeout = self._group.reactor, self._ledger.policy.stage.timeout
         if timeout is not None:
             on_stall = partial(self._on_stalled_call, timeout)
             self._calls = Watchdog(reactor, timeout + spec.backend.slack, self._marks, on_stall)
+            on_stalled_save = partial(_declare_save_hung, timeout)
+            self._saves = Watchdog(reactor, timeout + spec.backend.slack, self._saving, on_stalled_save)
+            self.watch_saving()  # a reload may come in the middle of one
         if limit := timeout or spec.longest_timeout:
             self._suspensions = Watchdog(reactor, limit, self._suspended, partial(_declare_hung, limit))
 
@@ -43,12 +47,16 @@ class Timeouts:
         if self._calls is not None and self._lanes.busy:
             self._calls.wake()
 
+    def watch_saving(self) -> None:
+        if self._saves is not None and self._saving():
+            self._saves.wake()
+
     def watch_suspended(self) -> None:
         if self._suspensions is not None and not self._group.is_closing:
             self._suspensions.wake()
 
     def stop(self) -> None:
-        for watchdog in (self._calls, self._suspensions):
+        for watchdog in (self._calls, self._saves, self._suspensions):
             if watchdog is not None:
                 watchdog.cancel()
 
@@ -61,6 +69,9 @@ class Timeouts:
     def _marks(self) -> dict[Lane, object]:
         lanes = self._lanes.busy
         return {lane: PAUSED if lane.waiting else self._processes[lane.worker.index].mark(lane) for lane in lanes}
+
+    def _saving(self) -> dict[WorkerProcess, object]:
+        return {each: each.mark_of_saving() for each in self._processes.values() if each.is_saving}
 
     def _suspended(self) -> dict[WorkerProcess, object]:
         timed = self._calls is not None  # then one that is in a call is already being watched
@@ -78,6 +89,11 @@ class Timeouts:
             lane = blocking if blocking is not None and blocking.bundles else lane
             self.hung[process] = Hang(lane, process.mark(lane))
             _declare_hung(timeout, process)
+
+
+def _declare_save_hung(seconds: float, process: WorkerProcess) -> None:
+    method = "flush" if process.traits.flushes else "save_state"
+    process.declare_hung(f"timed out after {seconds:g} s in {method}()")
 
 
 def _declare_hung(seconds: float, process: WorkerProcess) -> None:

@@ -50,6 +50,7 @@ class Listener(Protocol):
         self, process: "WorkerProcess", lane: Lane, evidence: Evidence, sort: int, detail: Any
     ) -> None: ...
     def on_chore(self, process: "WorkerProcess", message: Message) -> None: ...
+    def on_saving(self) -> None: ...
     def on_suspension(self) -> None: ...
     def on_death(self, process: "WorkerProcess", evidence: Evidence) -> None: ...
     def on_end(self, process: "WorkerProcess") -> None: ...
@@ -59,8 +60,10 @@ class WorkerProcess(ChildProcess):
     is_out_of_reach = False  # it was lost, and its machine or the network may be the cause
     is_forgetting = False  # it is being recycled, and its state goes with it
     is_generator = False
+    is_saving = False  # with the user's flush() or save_state()
     traits = protocol.Traits()
     _is_local = True
+    _saves = 0
 
     def __init__(
         self, group: Group, spec: Spec, listener: Listener, depth: int, quota: int | None, keeper: KeeperLine | None
@@ -130,6 +133,10 @@ class WorkerProcess(ChildProcess):
 
     def ask(self, chore: int, *arguments: object) -> None:
         self._send((chore, 0, *arguments))
+        if chore == protocol.SAVE and (self.traits.flushes or self.traits.saves_state):
+            self.is_saving = True
+            self._saves += 1
+            self._listener.on_saving()
 
     def copies_of(self, chunks: list[Chunk]) -> list[Any]:
         """For a chore, which borrows no slot: a packed chunk, or the parts of a large item."""
@@ -204,6 +211,9 @@ class WorkerProcess(ChildProcess):
         queueing = None if self.has_begun(lane) else steps
         beats = area.words[page.LANE_BEATS], self.page.words[page.BEATS]
         return lane.bundles[0].id, area.words[page.BUNDLE], done, beats, queueing
+
+    def mark_of_saving(self) -> object:
+        return self._saves, self.page.lanes[0].words[page.LANE_BEATS], self.page.words[page.BEATS]
 
     def _calls_done(self, lane: Lane) -> int:
         area = self.page.lanes[lane.index]
@@ -292,6 +302,7 @@ class WorkerProcess(ChildProcess):
         elif message[0] in (protocol.ACKNOWLEDGES, protocol.EXHAUSTED):
             self._listener.on_news(self, message)
         else:
+            self.is_saving &= message[0] != protocol.SAVED
             self._listener.on_chore(self, message)
 
     def _hear(self, message: Message) -> None:

@@ -306,6 +306,9 @@ class WorkerSet:
             self.on_bundle_end(process)
             self.pump()
 
+    def on_saving(self) -> None:
+        self.timeouts.watch_saving()
+
     def on_suspension(self) -> None:
         self.timeouts.watch_suspended()
 

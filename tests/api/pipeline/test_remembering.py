@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import pickle
+import sqlite3
 import threading
 import time
 import urllib.request
 from collections import Counter
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +18,7 @@ import supervisor
 from supervisor import DROP, Pipeline, Retry, SharedPipeline, Stage, Unique
 from supervisor._child.memory.item_keys import digester
 from supervisor._child.memory.key_set import KeySet
+from supervisor._child.memory.remembering import CannotSave, Remembered
 from supervisor._child.retry_after import seconds_to_wait
 from supervisor._core.tuning.advice import StageRecord, advise
 from tests.daemon.memory.memory_callables import Numbers, SavedNumbers, Sum, last_digit, once
@@ -158,6 +162,42 @@ def with_aiohttp(url):
             await session.get(url)
 
     asyncio.run(get())
+
+
+def watched(held):
+    remembered = Remembered(SimpleNamespace(held=held), finish=None)
+    return lambda: asyncio.run(remembered.save())
+
+
+def test_a_librarys_object_may_be_read_but_not_changed():
+    save = watched(numbers := pytest.importorskip("sortedcontainers").SortedList(range(5000)))
+    assert (numbers[3000], save()) == (3000, None)
+    numbers.add(1)
+    with pytest.raises(CannotSave, match="have changed held, a SortedList"):
+        save()
+
+
+def test_a_client_is_no_state(service):
+    with pytest.importorskip("requests").Session() as session:
+        save, session.trust_env = watched(session), False
+        session.cookies["visit"] = str(session.get(service.url).status_code)
+        assert save() is None
+
+
+def test_a_numpy_generator_is_state():
+    save = watched(generator := pytest.importorskip("numpy").random.default_rng(0))
+    generator.random()
+    assert pickle.loads(save())[0]["held"].random() == generator.random()
+
+
+def test_state_that_gains_a_connection_is_not_forgotten():
+    save = watched(store := SimpleNamespace(seen=set()))
+    store.seen.add(1)
+    assert save()
+    store.db = sqlite3.connect(":memory:")
+    with pytest.raises(CannotSave, match="more than plain data into held"):
+        save()
+    store.db.close()
 
 
 def test_retry_after_costs_no_retry(service):

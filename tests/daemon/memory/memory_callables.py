@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import threading
 import time
 from collections import Counter
 from contextlib import closing
@@ -170,3 +171,30 @@ def banned(row):
     if not os.path.exists("fixed"):
         raise Retry(after=600)
     return row
+
+
+class Filter:
+    def __init__(self):
+        self.lock = threading.Lock()
+        self.bits = bytearray(100_000)
+
+
+class Filtered:
+    def __init__(self):
+        self.filter = Filter()
+
+    def __call__(self, row):
+        self.filter.bits[int(row)] = 1
+        return row
+
+
+class StuckSaving(SavedNumbers):
+    def save_state(self):
+        time.sleep(600)
+
+
+class StuckFlushingOnce(Holding):
+    def flush(self):
+        if once("stuck"):
+            time.sleep(600)
+        self.close()

@@ -35,6 +35,13 @@ def test_the_rows_that_a_crashed_sink_held_are_given_again(daemon):
     assert (daemon.run(), table(daemon)) == (0, list(range(100)))
 
 
+def test_a_flush_that_hangs_times_out_and_loses_no_row(daemon):
+    write_rows(daemon, range(100))
+    daemon.resumable(LINES, "same", sink='call = "jobs:StuckFlushingOnce", retries = 1, timeout = 1')
+    assert (daemon.run(), table(daemon)) == (0, list(range(100))), daemon.log
+    assert "timed out after 1 s in flush()" in daemon.log
+
+
 def test_one_bad_row_does_not_cost_a_sink_its_batch(daemon):
     write_rows(daemon, range(100))
     daemon.resumable(LINES, "same", sink=f'call = "jobs:insert", batch = 50, retries = 1, {SKIPS}')

@@ -113,6 +113,8 @@ def test_state_that_has_no_place_is_not_forgotten_unasked(daemon):
     [
         ("Connections", 'jsonl = "out.jsonl"', 1, "give the class save_state()"),
         ('call = "jobs:SavedNumbers", workers = 2', 'jsonl = "out.jsonl"', 2, "it needs a key"),
+        ("Filtered", 'jsonl = "out.jsonl"', 1, "its calls have changed filter"),
+        ('call = "jobs:StuckSaving", timeout = 0.5', 'jsonl = "out.jsonl"', 1, "after 0.5 s in save_state()"),
         ("same", "Holding", 2, "give it a flush()"),
         ("same", 'jsonl = "{language}.jsonl"', 2, "{language} would be part of the file's name"),
     ],
