@@ -279,7 +279,7 @@ def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
     is_function = type(value) is FunctionType
     if is_function and (own_module_of(value) or value.__globals__ is definitions.main_namespace()):
         return None
-    if not is_function and own_module_of(type(value)) and type(value).__reduce__ is object.__reduce__:
+    if not is_function and own_module_of(type(value)) and not is_a(type(value).__reduce__, FunctionType):
         return None
     steps: list[Step] = [(ATTRIBUTE, "__wrapped__")]
     is_cached = type(value) is definitions.CachedFunction and type(wrapped) is FunctionType
