@@ -111,6 +111,7 @@ FILES = {
         def priced(amount): return amount * RATE if request is not None else None
     """,
     "plugin.py": "import settings\n@settings.register\ndef triple(number): return 3 * number * settings.RATE",
+    "square.py": "import settings\nclass Square(settings.Shape): pass",
     "precise.py": "import decimal\ndecimal.getcontext().prec = 40\ndef seventh(n): return decimal.Decimal(n) / 7",
 }
 # Each defines `call`. What follows `# later` is done while the workers run.
@@ -169,6 +170,7 @@ PROGRAMS = {
     """,
     "a cache of a file": "from idioms import text as call  # later\nopen('plugin.py', 'w').close(); call.cache_clear()",
     "a decorator's object": "import idioms; call, idioms.RATE = idioms.task, 2  # later\nidioms.RATE = 3",
+    "a module of subclasses": "from settings import shapes as call  # later\nimport square",
     "a later dispatch": "from settings import describe as call  # later\ncall.register(int, lambda n: 'int')",
     "a thread's variable": "import idioms; idioms.local.language = 'de'; call = idioms.language",
     "a library's object": """

@@ -22,7 +22,7 @@ from supervisor._wire import definitions
 from supervisor._wire.by_value.importable import is_a, is_named_wrapper
 
 # A module's name, and then the steps to the variable: each is one of these, with a name, a key or an index.
-ATTRIBUTE, ITEM, CELL, CACHED_RESULT, DISPATCH, OPTION, CLEARINGS = range(7)
+ATTRIBUTE, ITEM, CELL, CACHED_RESULT, DISPATCH, OPTION, CLEARINGS, SUBCLASSES = range(8)
 Step = tuple[int, Any]
 Path = tuple[Any, ...]
 
@@ -48,6 +48,7 @@ _versions: dict[Path, tuple[int, int]] = {}
 _of_another_kind: set[Path] = set()
 _clearings: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
 _empty_in_the_program: set[int] = set()  # the ids of caches
+_subclasses: dict[type, object] = {}
 _undoing: dict[Path, Callable[[], object]] = {}  # for when the program takes back a patch, or clears a cache
 
 
@@ -100,6 +101,11 @@ def read(holder: Any, step: Step) -> Any:
             return holder.__closure__[key].cell_contents
         if how == CACHED_RESULT:
             return holder() if holder.cache_info().currsize or definitions.fills_main else UNBOUND
+        if how == SUBCLASSES:  # the same object for as long as they are the same
+            now = tuple(type.__subclasses__(holder))
+            if _subclasses.get(holder) != now:
+                _subclasses[holder] = now
+            return _subclasses[holder]
         if how == CLEARINGS:
             return _count_clearings(holder)
         if how == OPTION:  # which a worker's object may make on first use
@@ -142,6 +148,7 @@ def name_of_variable(path: Path) -> str:
         DISPATCH: ".registry",
         OPTION: ".{}",
         CLEARINGS: ".cache_clear",
+        SUBCLASSES: ".__subclasses__()",
     }
     return "".join([path[0], *(shapes[how].format(key) for how, key in path[1:])])
 
@@ -189,6 +196,10 @@ def _set(variable: Variable) -> None:
     if path[-1][0] == CLEARINGS:
         if path in _versions:
             holder.cache_clear()
+        return
+    if path[-1][0] == SUBCLASSES:  # loading them imports their modules
+        if not isinstance(data, int):
+            _subclasses[holder] = _load(variable, None)
         return
     if path[-1][0] == DISPATCH:
         holder._clear_cache()

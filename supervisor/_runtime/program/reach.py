@@ -22,6 +22,7 @@ from supervisor._child.program.variables import (
     DISPATCH,
     ITEM,
     OPTION,
+    SUBCLASSES,
     UNBOUND,
     Path,
     Step,
@@ -116,6 +117,9 @@ class Reach:
                     self._held[name] = self._held.get(name) or self._finds_all
             for name, is_wholly in list(self._held.items()):
                 self._paths.extend(self._paths_in(name, is_wholly))
+            if "__subclasses__" in self.attributes:
+                classes = (path for path in self.in_parts if is_a(self.watches[path].value, type))
+                self._paths.extend((*path, (SUBCLASSES, None)) for path in classes)
             for path in self._patches.find(self.attributes):
                 self._patched.add(path)
                 self.add(path)

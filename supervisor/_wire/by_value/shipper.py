@@ -145,7 +145,7 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         for function in sorted(functions, key=lambda each: each.__module__ != "__main__"):
             for name, value in _variables_of(function):
                 if not isinstance(value, definitions.KINDS) and not can_be_shipped(value):
-                    yield f"{name!r}, which {function.__qualname__} uses,"
+                    yield f"{name!r}, which {function.__code__.co_qualname} uses,"
 
 
 def _annotated(function: FunctionType) -> FunctionType:
