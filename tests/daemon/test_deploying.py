@@ -86,3 +86,11 @@ def test_commits_go_on_when_the_release_that_named_the_sink_is_removed(daemon, r
     daemon.state, written = daemon.root / "kept", len(daemon.lines_of())
     wait_until(lambda: (daemon.status().get("committed") or 0) > written + 10)
     assert daemon.stop() == -signal.SIGTERM
+
+
+def test_an_edit_reaches_no_worker_that_is_replaced_without_a_reload(daemon):
+    (daemon.folder / "edits.py").write_text(
+        "def stamp(item):\n    open(__file__, 'w').write('def stamp(item): return 2')\n    return 1"
+    )
+    daemon.resumable("ten", 'call = "edits:stamp", recycle_after = 2', top="")
+    assert (daemon.run(), daemon.lines_of()) == (0, [1] * 10)

@@ -4,6 +4,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from supervisor import Stage
+from supervisor._runtime.program.stage_code import PipelineCode
 from tests.serial.scripts import passes
 
 FILES = {
@@ -384,6 +386,13 @@ def test_a_source_that_sets_what_a_stage_reads_is_refused_by_name(tmp_path):
     assert passes(tmp_path, script).stdout.count("the source sets the global header") == 2
 
 
+def test_the_environment_is_not_sent_to_another_machine(monkeypatch):
+    monkeypatch.setenv("SUPERVISOR_TEST", "a secret of this machine")
+    stages = [Stage(abs), Stage(abs)]
+    code = PipelineCode(stages, [None, None], [True, False], is_seeded=False, forks=False)
+    assert [b"a secret of this machine" in each for each in code.first] == [True, False]
+
+
 def test_a_class_stage_sees_its_arguments_change_in_place(tmp_path):
     script = """
         class Look:
@@ -518,6 +527,18 @@ def test_no_two_workers_draw_the_same_numbers_and_a_seed_repeats_them(tmp_path, 
     parts = head, GENERATORS[where].replace("MAKE", make), script
     files = {"noise.py": f"{head}rng = {make}\ndef add(_): return draw(rng)"}
     assert passes(tmp_path, *parts, files=files).stdout == passes(tmp_path, *parts, files=files).stdout
+
+
+def test_preloaded_workers_draw_their_own_numbers_from_a_library_that_they_import_later(tmp_path):
+    script = """
+        import numpy.random, noise
+        numpy.random.seed(7)
+        with Pipeline(Stage(noise.draw, workers=3, preload=True), dispatch="round_robin") as pipeline:
+            assert len(set(drawn := list(pipeline.stream(range(6))))) == 6
+        print(drawn)
+    """
+    files = {"noise.py": "def draw(_):\n    import numpy\n    return numpy.random.rand()"}
+    assert passes(tmp_path, script, files=files).stdout == passes(tmp_path, script, files=files).stdout
 
 
 def test_a_generator_that_is_sent_again_does_not_start_again(tmp_path):

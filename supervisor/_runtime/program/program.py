@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from supervisor._child import seeding
 from supervisor._child.program.copied_generators import is_seeded
-from supervisor._child.program.settings import CHEAP, COSTLY, SETTINGS, read_settings
+from supervisor._child.program.settings import CHEAP, COSTLY, OF_THIS_MACHINE, SETTINGS, read_settings
 from supervisor._child.program.snapshot import Snapshot
 from supervisor._runtime.program.generator_copies import GeneratorCopies, count_repeat
 from supervisor._runtime.program.inheritance import Inheritance
@@ -31,6 +31,7 @@ _editions = itertools.count(time.monotonic_ns())
 class Edition(NamedTuple):
     number: int
     snapshot: bytes
+    for_other_machines: bytes  # without this one's environment, which has its secrets
     files: object  # to be held for as long as a worker may read the snapshot
 
 
@@ -47,7 +48,7 @@ class Program:
         self._seeds = {} if is_seeded else _seeds_from_the_global_generators()
         self._settings: dict[str, Any] = {}
         self._edition: Edition | None = None
-        self._depth = 0
+        self._is_local, self._depth = is_local, 0
         self._glance = Glance()
         self._cheap_settings: list[tuple[Any, Any, Any]] = []
 
@@ -98,7 +99,9 @@ class Program:
             packages = frozenset(name.partition(".")[0] for name in list(sys.modules))
             classes = dict(self.inheritance.classes.values()) if self.inheritance else {}
             snapshot = Snapshot(number, self._pickle_settings(), variables, packages, self._seeds, classes)
-            self._edition = Edition(number, pickle.dumps(snapshot), files)
+            portable = {name: each for name, each in snapshot.settings.items() if name not in OF_THIS_MACHINE}
+            for_others = b"" if self._is_local else pickle.dumps(snapshot._replace(settings=portable))
+            self._edition = Edition(number, pickle.dumps(snapshot), for_others, files)
         self._prepare_to_glance()
         return self._edition
 

@@ -18,7 +18,7 @@ from supervisor._wire.protocol import Assignment
 class _StageCode:
     def __init__(self, program: Program, number: int, stage: Stage, assignment: Assignment, is_local: bool) -> None:
         self._program, self._number, self._stage = program, number, stage
-        self._is_local = is_local
+        self.is_local = is_local
         self._parts: dict[str, object] = {}
         with self._shipping():
             self.parcel = program.versions.ship(assignment, self._parts, is_local=is_local)
@@ -28,7 +28,7 @@ class _StageCode:
         with self._shipping():
             if is_outdated := not self.parcel.is_bound():
                 value = self._stage.call, dict(self._stage.kwargs)
-                self.parcel = self._program.versions.ship(value, self._parts, self.parcel, is_local=self._is_local)
+                self.parcel = self._program.versions.ship(value, self._parts, self.parcel, is_local=self.is_local)
         return is_outdated
 
     @contextmanager
@@ -69,7 +69,7 @@ class PipelineCode:
         self._only_read = self.program.versions.reach.globals_only_read()
         if self.program.inheritance is not None:
             self.program.inheritance.close()
-        self.first = [_with(self._edition, each.parcel.data) for each in self._stages]
+        self.first = [_with(self._edition, each.parcel.data, is_local=each.is_local) for each in self._stages]
         self._updates: list[bytes | None] = [None] * len(stages)
         self._has_changed = [False] * len(stages)
 
@@ -79,7 +79,7 @@ class PipelineCode:
             self.program.look()
             self.program.meet(met)
             updates = self.updates()
-            return _with(self._edition, b""), updates
+            return _with(self._edition, b"", is_local=True), updates
 
     def refuse_globals_set_by(self, source: object, met: list[Any]) -> None:
         """In a serial loop each item would see what the source had set by then."""
@@ -109,9 +109,12 @@ class PipelineCode:
             for at, stage in enumerate(self._stages):
                 self._has_changed[at] |= renewed[at]
                 if renewed[at] or self._edition is not earlier:
-                    self._updates[at] = _with(self._edition, stage.parcel.data if self._has_changed[at] else None)
+                    self._updates[at] = _with(
+                        self._edition, stage.parcel.data if self._has_changed[at] else None, is_local=stage.is_local
+                    )
             return list(self._updates)
 
 
-def _with(edition: Edition, pickled: bytes | None) -> bytes:
-    return before(Call(take_in, edition.number, edition.snapshot), pickle.dumps(None) if pickled is None else pickled)
+def _with(edition: Edition, pickled: bytes | None, *, is_local: bool) -> bytes:
+    snapshot = edition.snapshot if is_local else edition.for_other_machines
+    return before(Call(take_in, edition.number, snapshot), pickle.dumps(None) if pickled is None else pickled)
