@@ -386,6 +386,17 @@ def test_a_source_that_sets_what_a_stage_reads_is_refused_by_name(tmp_path):
     assert passes(tmp_path, script).stdout.count("the source sets the global header") == 2
 
 
+def test_the_programs_warning_filters_leave_ours_in_place(tmp_path):
+    script = """
+        import warnings
+        def warn():
+            warnings.warn_explicit("coroutine 'x' was never awaited", RuntimeWarning, "lane.py", 1, "supervisor.lane")
+        warnings.simplefilter("error")
+        with Pool(1) as pool: pool.submit(warn).result()
+    """
+    passes(tmp_path, script)
+
+
 def test_the_environment_is_not_sent_to_another_machine(monkeypatch):
     monkeypatch.setenv("SUPERVISOR_TEST", "a secret of this machine")
     stages = [Stage(abs), Stage(abs)]

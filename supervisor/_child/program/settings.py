@@ -85,7 +85,9 @@ def _filters(warnings: Any) -> list[tuple[Any, ...]]:
 
 
 def _set_filters(warnings: Any, filters: list[tuple[str, re.Pattern[str] | None, Any, Any, int]]) -> None:
+    ours = [each for each in warnings.filters if getattr(each[3], "pattern", "").startswith("supervisor")]
     warnings.resetwarnings()
+    warnings.filters.extend(ours)  # the keeper's, about our own code
     for action, text, kind, module, line in filters:
         category = _CategoryByName(kind, (Warning,), {}) if isinstance(kind, str) else kind
         warnings.filters.append((action, text, category, module, line))
