@@ -21,6 +21,7 @@ Reduced = tuple[Any, ...]
 CachedFunction: Any = type(functools.cache(len))
 KINDS = (type, FunctionType, CachedFunction)
 UNFILLED = b"unfilled"
+IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9  # of a class's `__flags__`
 
 # The classes that came from elsewhere, each with the edition of its attributes. That is None if it came with an item.
 received: dict[type, bytes | None] = {}

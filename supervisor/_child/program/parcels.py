@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 from supervisor._wire import definitions
 
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
-
 Version = tuple[int, int]  # that of an object, and that of its contents
 
 _classes: set[type] = set()
@@ -95,7 +93,7 @@ def merge(own: Any, copy: Any) -> bool:
         own.clear()
         own.update(copy) if isinstance(own, dict | set) else own.extend(copy)
     elif all(
-        each is object or (each.__flags__ & _HEAP_TYPE and not each.__flags__ & _IMMUTABLE_TYPE)
+        each is object or (each.__flags__ & definitions.HEAP_TYPE and not each.__flags__ & definitions.IMMUTABLE_TYPE)
         for each in kind.__mro__
     ):
         for name in copyreg._slotnames(kind):  # type: ignore[attr-defined]

@@ -17,7 +17,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from supervisor._child.imports import is_own_file
-from supervisor._child.program.parcels import merge
+from supervisor._child.program.parcels import Version, merge
 from supervisor._wire import definitions
 from supervisor._wire.by_value.importable import is_a, is_named_wrapper
 
@@ -35,7 +35,7 @@ OWN, OWN_OR_REFUSED, IN_PARTS = range(3)
 
 class Variable(NamedTuple):
     path: Path
-    version: tuple[int, int]  # that of its object, and that of its contents
+    version: Version
     kind: str
     fingerprint: bytes | None
     data: bytes | str | int  # a pickle, the file that has one, or one of the above
@@ -44,7 +44,7 @@ class Variable(NamedTuple):
 
 
 _due: dict[str, dict[Path, Variable]] = {}  # by module
-_versions: dict[Path, tuple[int, int]] = {}
+_versions: dict[Path, Version] = {}
 _of_another_kind: set[Path] = set()
 _clearings: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
 _empty_in_the_program: set[int] = set()  # the ids of caches
@@ -74,12 +74,14 @@ def set_early(module: str) -> None:
 
 def set_all() -> bool:
     """Returns whether there were any."""
-    modules = [name for name in _due if name in sys.modules]
-    for name in modules:
-        while _due[name]:
-            _set_if_due(next(iter(_due[name])))
-        del _due[name]
-    return bool(modules) and (set_all() or True)
+    were_any = False
+    while modules := [name for name in _due if name in sys.modules]:  # setting one may import another
+        were_any = True
+        for name in modules:
+            while _due[name]:
+                _set_if_due(next(iter(_due[name])))
+            del _due[name]
+    return were_any
 
 
 def find_variable(path: Path, kind: str) -> object:
@@ -131,7 +133,7 @@ def _count_clearings(cached: Any) -> int:
 
 def namespace_of(holder: Any) -> Any:
     """`vars`, without waking a lazy module or a proxy."""
-    is_native = issubclass(type(holder), type | _thread._local)
+    is_native = is_a(holder, type | _thread._local)
     return vars(holder) if is_native else object.__getattribute__(holder, "__dict__")
 
 

@@ -3,7 +3,7 @@
 import dis
 import functools
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 _GLOBAL = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
@@ -52,10 +52,14 @@ def uses_of(code: CodeType, *, with_its_functions: bool = True) -> Uses:
     )
 
 
+def frame_of(source: object) -> FrameType | None:
+    """That of a generator which has not ended."""
+    return getattr(source, "gi_frame", None) or getattr(source, "ag_frame", None)
+
+
 def named_by(source: object) -> list[object]:
     """For one that is read in the program: what may be, or lead to, the classes of its items."""
-    frame = getattr(source, "gi_frame", None) or getattr(source, "ag_frame", None)
-    if frame is None:
+    if (frame := frame_of(source)) is None:
         return [type(source)]
     return [*frame.f_locals.values(), *map(frame.f_globals.get, uses_of(frame.f_code).globals)]
 

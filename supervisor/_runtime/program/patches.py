@@ -12,7 +12,6 @@ from supervisor._wire import definitions
 from supervisor._wire.by_value.importable import is_a, is_importable
 
 _NOT_SEARCHED = ("__main__", "builtins", "supervisor", "sys")
-_IMMUTABLE_TYPE = 1 << 8
 
 
 class Patches:
@@ -47,7 +46,7 @@ class Patches:
 
     def _find_in_classes(self, library: str) -> Iterator[Path]:
         for name, cls in list(self._libraries[library].items()):
-            if is_a(cls, type) and not cls.__flags__ & _IMMUTABLE_TYPE and not _is_users(cls):
+            if is_a(cls, type) and not cls.__flags__ & definitions.IMMUTABLE_TYPE and not _is_in_users_file(cls):
                 patched = [key for key, each in list(vars(cls).items()) if is_patch(each)]
                 yield from ((library, (ATTRIBUTE, name), (ATTRIBUTE, key)) for key in patched)
 
@@ -64,9 +63,11 @@ def is_patch(value: Any) -> bool:
     if type(value).__module__ == "unittest.mock":
         return True
     is_accessor = not is_a(value, type) and "ccessor" in type(value).__name__
-    return is_accessor and any(is_a(each, type) and _is_users(each) for each in (attributes_in(value) or {}).values())
+    return is_accessor and any(
+        is_a(each, type) and _is_in_users_file(each) for each in (attributes_in(value) or {}).values()
+    )
 
 
-def _is_users(cls: type) -> bool:
+def _is_in_users_file(cls: type) -> bool:
     module = str(cls.__module__)
     return module == "__main__" or is_own_file(module, getattr(sys.modules.get(module), "__file__", None))

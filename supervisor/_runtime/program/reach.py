@@ -48,7 +48,7 @@ def is_own(module: object) -> bool:
     """Not the standard library or an installed package. Nor the script, which a worker does not import."""
     if not is_a(module, ModuleType):
         return False
-    namespace = object.__getattribute__(module, "__dict__")  # `getattr` would load a lazy one
+    namespace = namespace_of(module)
     file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)
     return is_own_file(namespace.get("__name__", ""), file) and is_importable(module)
 
@@ -273,7 +273,7 @@ def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
     """Of a class where it is defined, and of what a library's decorator has made of a function."""
     if is_a(value, type):
         is_at_home = name_of_variable(path) == f"{value.__module__}.{value.__qualname__}"
-        names = [name for name, each in attributes_of(value).items() if _is_users(value, name, each)]
+        names = [name for name, each in attributes_of(value).items() if _is_users_attribute(value, name, each)]
         return [(ATTRIBUTE, name) for name in names] if is_at_home else None
     if (
         is_a(value, ModuleType | classmethod | staticmethod)
@@ -313,7 +313,7 @@ def _takes_arguments(function: Any) -> bool:
     return code is None or bool(code.co_argcount or code.co_kwonlyargcount or code.co_flags & _TAKES_ANY_ARGUMENTS)
 
 
-def _is_users(cls: type, name: str, attribute: object) -> bool:
+def _is_users_attribute(cls: type, name: str, attribute: object) -> bool:
     """And not what Python, or the metaclass of a library, has put into the class."""
     if is_a(attribute, _METHODS):
         return True

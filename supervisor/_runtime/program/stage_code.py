@@ -9,7 +9,7 @@ from typing import Any
 from supervisor._child.program.snapshot import take_in
 from supervisor._core.callables import is_class
 from supervisor._core.options import Stage, environments_of
-from supervisor._runtime.program.code_uses import uses_of
+from supervisor._runtime.program.code_uses import frame_of, uses_of
 from supervisor._runtime.program.program import Edition, Program, before
 from supervisor._wire.definitions import Call
 from supervisor._wire.protocol import Assignment
@@ -65,6 +65,7 @@ class PipelineCode:
         pairs = enumerate(zip(stages, assignments, are_local, strict=True), 1)
         with self.program.still():
             self._stages = [_StageCode(self.program, number, *pair) for number, pair in pairs]
+            # The first is held for its files, which a replacement reads.
             self._first_edition = self._edition = self.program.edition()
         self._only_read = self.program.versions.reach.globals_only_read()
         if self.program.inheritance is not None:
@@ -84,7 +85,7 @@ class PipelineCode:
     def refuse_globals_set_by(self, source: object, met: list[Any]) -> None:
         """In a serial loop each item would see what the source had set by then."""
         functions = [(each.__code__, each.__globals__) for each in met if type(each) is FunctionType]
-        if frame := getattr(source, "gi_frame", None) or getattr(source, "ag_frame", None):
+        if frame := frame_of(source):
             functions.append((frame.f_code, frame.f_globals))
         for code, namespace in functions:
             for name in uses_of(code).stores & uses_of(code).globals:

@@ -25,7 +25,6 @@ from supervisor._wire.by_value.markers import MarkerFinder
 from supervisor._wire.by_value.warning import warn_once
 from supervisor._wire.definitions import Call, Reduced
 
-_HEAP_TYPE = 1 << 9
 _GLOBAL_OPERATIONS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 _LATE_LOOKUPS = frozenset({"globals", "__subclasses__"})
 _HOLD_NO_INSTANCES = (*definitions.KINDS, *UNCHANGING, BuiltinFunctionType)
@@ -194,7 +193,7 @@ def _variables_of(function: FunctionType) -> Iterator[tuple[str, object]]:
 
 
 def goes_by_value(definition: Any) -> bool:
-    if isinstance(definition, type) and not definition.__flags__ & _HEAP_TYPE:
+    if isinstance(definition, type) and not definition.__flags__ & definitions.HEAP_TYPE:
         return False
     module = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
     asked_for = cloudpickle.list_registry_pickle_by_value()
