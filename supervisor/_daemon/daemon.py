@@ -211,7 +211,8 @@ class Daemon:
                 log("error", f"{run.config.name} was not reloaded: {why}")
                 raise
             finally:
-                if self._run is run and not run.has_ended:
+                # A run that has failed is not running again: what follows it ends the reload.
+                if self._run is run and not (run.has_ended or self._stops.group.findings.has_failed):
                     phase.enter("running")
         log("info", f"{run.config.name} reloaded: {counted(replaced, 'process', 'processes')} replaced")
         return {"replaced": replaced}
