@@ -13,10 +13,11 @@ import psutil
 
 PATIENCE = int(os.environ.get("TEST_PATIENCE", "30"))  # seconds; reached only by a test that is failing
 ROOT = Path(__file__).parent.parent
+SHARED_SERVERS = set()  # the pids of those that serve many tests, and are ended after the last
 
 
 def descendants():
-    return psutil.Process().children(recursive=True)
+    return [each for each in psutil.Process().children(recursive=True) if each.pid not in SHARED_SERVERS]
 
 
 def describe(process):

@@ -10,18 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from supervisor._child.formats.storage import InputChanged as InputChanged
+from supervisor._child.formats.storage import is_address, storage_of
 from supervisor._core.limits import MIB
+from supervisor._wire.notes import Signature
 
 STANDARD_STREAM = "-"
 
 _SAMPLE_BYTES = 4096
 _FREE_REREADING = 64 * MIB
-
-
-class InputChanged(Exception):
-    def __init__(self, path: str) -> None:
-        name = "standard input" if path == STANDARD_STREAM else path
-        super().__init__(f"{name} was cut or overwritten during the run; an input may only be appended to")
 
 
 class _Outline(NamedTuple):
@@ -37,12 +34,18 @@ class _Outline(NamedTuple):
 
 
 class InputFile:
-    """A file as it was when the pass began, which may be long before its turn."""
+    """A file as it was when the pass began, which may be long before its turn.
 
-    def __init__(self, path: str) -> None:
+    One in a store is as its `signature` says, or else as it is at its turn.
+    """
+
+    def __init__(self, path: str, signature: Signature | None = None) -> None:
         self.path = path
+        self._signature = signature
         self._target = 0 if path == STANDARD_STREAM else path
         self._outline: _Outline | None = None
+        if is_address(path):
+            return
         with suppress(OSError):  # of which its turn will tell
             status = os.stat(self._target)
             if stat.S_ISREG(status.st_mode) and status.st_size:  # those in /proc have no size, and always change
@@ -51,10 +54,15 @@ class InputFile:
 
     @property
     def is_on_disk(self) -> bool:
-        return self._outline is not None
+        """Or in a store: no read waits for a writer."""
+        return self._outline is not None or is_address(self.path)
 
     @contextmanager
     def open(self) -> Iterator["io.BufferedReader[Any]"]:
+        if is_address(self.path):
+            with storage_of(self.path).open(self.path, self._signature) as stream:
+                yield stream
+            return
         with self._opened() as file:
             if self._outline is None:
                 yield io.BufferedReader(file)

@@ -13,9 +13,16 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from fnmatch import translate
 
+from supervisor._child.formats.storage.addresses import is_address, is_on_the_web, storage_of
+from supervisor._wire.notes import Signature
+
 LEFT_OUT = "is left out: it is no regular file, nor a link to one"
 
 Places = frozenset[int]  # the parts of the pattern that a folder's entries may match
+
+
+def has_wildcard(path: str) -> bool:
+    return glob.has_magic(path) and not is_on_the_web(path)
 
 
 def root_of(pattern: str) -> str:
@@ -32,12 +39,35 @@ class Listing:
     def __init__(self, pattern: str, folder: str = "") -> None:
         self.unreadable: dict[str, str] = {}  # the path, and why
         self.left_out: list[str] = []
+        self.signatures: dict[str, Signature] = {}  # in a store, where a listing tells them
         self._pattern, self._folder, self._root = pattern, folder, root_of(pattern)
         self._parts = [part for part in pattern[len(self._root) :].split("/") if part]
         self._parts += ["*"] * (self._parts[-1:] == ["**"])
         self._matchers = list(map(_matcher, self._parts))
 
     def __iter__(self) -> Iterator[str]:
+        return self._in_store() if is_address(self._pattern) else self._on_disk()
+
+    def _in_store(self) -> Iterator[str]:
+        storage = storage_of(self._pattern)
+        if not has_wildcard(self._pattern):
+            signature = storage.signature(self._pattern)
+            self.signatures = {self._pattern: signature} if signature else {}
+        elif not is_address(self._root):
+            raise OSError(f"{self._pattern} has a wildcard in the name of its bucket; name one bucket")
+        elif not self._pattern.endswith("/"):
+            found = storage.files_in(self._root, deep=len(self._parts) > 1)
+            self.signatures = {f"{self._root}/{name}": found[name] for name in found if self._matches(name)}
+        yield from self.signatures
+
+    def _matches(self, path: str) -> bool:
+        """From the root."""
+        (*folders, name), places, last = path.split("/"), self._reach(0), len(self._parts) - 1
+        for folder in folders:
+            places = self._inside([place for place in places if self._matchers[place](folder)])
+        return last in places and bool(self._matchers[last](name))
+
+    def _on_disk(self) -> Iterator[str]:
         if not glob.has_magic(self._pattern):  # whatever it is, it was asked for by name
             place = os.path.join(self._folder, self._pattern)
             yield from [self._pattern] * (os.path.lexists(place) and not os.path.isdir(place))
@@ -101,10 +131,15 @@ class Listing:
         is_link = os.path.islink(whole)
         if is_link and _leads_upwards(whole):
             matched = [place for place in matched if self._parts[place] != "**"]
-        following = (self._reach(place + (self._parts[place] != "**")) for place in matched if place < last)
-        if places := frozenset[int]().union(*following):
+        if places := self._inside(matched):
             self._folders.append((path, places)) if is_link else self._folders.appendleft((path, places))
         return False
+
+    def _inside(self, matched: list[int]) -> Places:
+        """For the entries of a folder that has matched those parts."""
+        last = len(self._parts) - 1
+        following = (self._reach(place + (self._parts[place] != "**")) for place in matched if place < last)
+        return frozenset[int]().union(*following)
 
     def _reach(self, place: int) -> Places:
         """`**` also matches no folder at all."""

@@ -7,14 +7,13 @@ import logging
 import os
 import select
 from collections.abc import Callable, Iterator, Sequence
-from glob import has_magic
 from itertools import chain
 from typing import Any, NamedTuple
 
 from supervisor._child import context
 from supervisor._child.formats.input_file import STANDARD_STREAM as STANDARD_STREAM
 from supervisor._child.formats.input_file import InputFile
-from supervisor._child.formats.listing import LEFT_OUT, Listing
+from supervisor._child.formats.listing import LEFT_OUT, Listing, has_wildcard
 from supervisor._child.stopping import stopper
 from supervisor._wire import notes
 from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
@@ -139,7 +138,7 @@ class Reading:
 
 def is_pattern(path: str, folder: str = "") -> bool:
     """A path that exists is just that file."""
-    return has_magic(path) and not os.path.lexists(os.path.join(folder, path))
+    return has_wildcard(path) and not os.path.lexists(os.path.join(folder, path))
 
 
 def paths_of(pattern: str, *, warns: bool = True) -> list[str]:

@@ -8,21 +8,28 @@ from urllib.parse import unquote
 
 from supervisor._child.formats.listing import root_of
 from supervisor._child.formats.reading import BadInput, is_pattern, paths_of
+from supervisor._child.formats.storage import is_address, storage_of
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # but not 007, which would not come back
 
 
 def pattern_of(source: str, folder: str = "") -> str:
-    return os.path.join(glob.escape(source), "**") if os.path.isdir(os.path.join(folder, source)) else source
+    return os.path.join(glob.escape(source), "**") if is_table_folder(source, folder) else source
+
+
+def is_table_folder(source: str, folder: str = "") -> bool:
+    if is_address(source):
+        return not is_pattern(source) and storage_of(source).is_folder(source)
+    return os.path.isdir(os.path.join(folder, source))
 
 
 def files_of(source: str, *, warns: bool = True) -> dict[str, dict[str, Any]]:
     """Each path, with the Arrow scalars that its folders give to all its rows."""
-    is_folder = os.path.isdir(source)
+    is_folder = is_table_folder(source)
     if not is_folder and not is_pattern(source):
         return {source: {}}
     root = source if is_folder else root_of(source) or "."
-    if is_folder and os.path.isdir(os.path.join(root, "_delta_log")):
+    if is_folder and is_table_folder(os.path.join(root, "_delta_log")):
         raise BadInput(f"{source} is a Delta table, whose files also hold rows that are deleted; export it as Parquet")
     paths = [
         path

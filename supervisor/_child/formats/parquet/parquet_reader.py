@@ -13,6 +13,7 @@ from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.parquet.parquet_folders import files_of
 from supervisor._child.formats.parquet.parquet_times import int96_unit
 from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
+from supervisor._child.formats.storage import StoreError, storage_of
 from supervisor._core.limits import MIB
 from supervisor._core.migrations import parquet_line_as_it_was
 from supervisor._wire.named import suggestion
@@ -46,7 +47,7 @@ def schema_of(path: str, columns: list[str] | None = None) -> Any:
     alike: dict[str, list[Any]] = {}
     for each, partition in files_of(path, warns=False).items():
         try:
-            with open(each, "rb") as stream:
+            with storage_of(each).open(each) as stream:
                 fields = _Table(stream, partition, columns).schema()
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise BadInput(f"{each}: cannot be read as Parquet: {error}") from None
@@ -130,6 +131,8 @@ def _blocks_of(
                 raise BadInput(f"the file is damaged: it ends here, and should have {table.count:,} rows")
     except BadInput as error:
         raise block.bad(block.first, str(error)) from None
+    except StoreError:
+        raise
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise block.bad(block.first, f"cannot be read as Parquet: {error}") from None
 

@@ -1,0 +1,146 @@
+"""A bucket, through fsspec. Only its calls for one file are used, since the others take `[` in a name for a pattern."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from supervisor._child.formats.storage.interface import InputChanged, Storage, StoreError, missing
+from supervisor._child.formats.storage.remote_file import Interrupted, Pieces, RemoteFile, number_for
+from supervisor._child.imports import import_own
+from supervisor._core.failure.hiding import hide
+from supervisor._core.failure.secret_values import secrets_in
+from supervisor._core.limits import MIB
+from supervisor._wire.notes import Signature
+
+T = TypeVar("T")
+
+PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub"}  # each scheme is also an extra
+
+# What changes with a file's content, as each package calls it. Google's ETag also changes with the metadata.
+_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash")
+_FIRST_PIECE, _LARGEST_PIECE = MIB, 16 * MIB
+_REQUESTS_AT_ONCE = 10  # as many as botocore has connections
+
+
+class ObjectStore(Storage):
+    def __init__(self, bucket: str) -> None:
+        self._bucket = bucket
+        scheme = bucket.partition(":")[0]
+        try:
+            import_own(PACKAGES[scheme])
+            self._fsspec = import_own("fsspec")
+        except ImportError as error:
+            raise StoreError(f"{scheme}:// needs {error.name}: pip install 'worker-supervisor[{scheme}]'") from None
+
+    def files_in(self, folder: str, *, deep: bool = False) -> dict[str, Signature]:
+        with suppress(FileNotFoundError), self._asking(folder) as store:
+            key = store._strip_protocol(folder).rstrip("/")
+            listed = store.find(key, detail=True).values() if deep else store.ls(key, detail=True)
+            files = ((each["name"], each) for each in listed if each["type"] == "file")
+            return {
+                name[len(key) + 1 :]: _signature_in(facts)
+                for name, facts in files
+                if name.startswith(f"{key}/") and not name.endswith("/")  # which marks a folder
+            }
+        return {}
+
+    def signature(self, path: str) -> Signature | None:
+        facts = self._facts(path)
+        return _signature_in(facts) if facts.get("type") == "file" else None
+
+    def is_folder(self, path: str) -> bool:
+        return self._facts(path.rstrip("/")).get("type") == "directory"
+
+    def open(self, path: str, signature: Signature | None = None) -> "io.BufferedReader":
+        if (expected := signature or self.signature(path)) is None:
+            raise missing(path)
+        return io.BufferedReader(RemoteFile(partial(self._pieces, path, expected), lambda: expected[0]))
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._asking(path) as store:
+            store.pipe_file(store._strip_protocol(path), data)
+
+    def put(self, local_path: str, path: str) -> None:
+        os.stat(local_path)  # or the store would be blamed
+        with self._asking(path) as store:
+            store.put_file(local_path, store._strip_protocol(path))
+        os.unlink(local_path)
+
+    def move(self, pairs: Sequence[tuple[str, str]]) -> None:
+        def copy(pair: tuple[str, str]) -> None:
+            with self._asking(pair[0]) as store:
+                store.cp_file(*map(store._strip_protocol, pair))
+
+        _at_once(copy, pairs)
+        self.remove([path for path, _ in pairs])
+
+    def remove(self, paths: Sequence[str]) -> None:
+        def remove(path: str) -> None:
+            with suppress(FileNotFoundError), self._asking(path) as store:
+                store.rm_file(store._strip_protocol(path))
+
+        _at_once(remove, paths)
+
+    def _pieces(self, path: str, expected: Signature, start: int) -> Pieces:
+        """They grow, so that a look at a Parquet footer is cheap. Not every package can make a read conditional."""
+        size, count = expected[0], _FIRST_PIECE
+        while start < size:
+            end, piece = min(start + count, size), b""
+            try:
+                with self._asking(path) as store:
+                    piece = self._range(store, store._strip_protocol(path), start, end, size)
+            finally:
+                if self.signature(path) != expected:
+                    raise InputChanged(path) from None
+            if len(piece) != end - start:
+                raise Interrupted(f"{hide(path)}: the store sent {len(piece):,} bytes in place of {end - start:,}")
+            yield piece
+            start, count = end, min(2 * count, _LARGEST_PIECE)
+
+    def _facts(self, path: str) -> Mapping[str, Any]:
+        with suppress(FileNotFoundError), self._asking(path) as store:
+            return self._info(store, store._strip_protocol(path))
+        return {}
+
+    def _info(self, store: Any, key: str) -> Mapping[str, Any]:
+        return store.info(key)  # type: ignore[no-any-return]
+
+    def _range(self, store: Any, key: str, start: int, end: int, size: int) -> bytes:
+        return store.cat_file(key, start=start, end=end)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _asking(self, path: str) -> Iterator[Any]:
+        """fsspec keeps one client for each process. Its packages raise errors of their own, which may quote a key."""
+        try:
+            yield self._fsspec.url_to_fs(self._bucket, use_listings_cache=False)[0]
+        except FileNotFoundError:
+            raise missing(path) from None
+        except Exception as error:
+            secrets = secrets_in([dict(os.environ), self._fsspec.config.conf])
+            kind = StoreError if isinstance(error, PermissionError) else Interrupted
+            raise kind(hide(f"{path}: {type(error).__name__}: {error}", secrets)) from None
+
+
+class Hub(ObjectStore):
+    """Hugging Face's. Without these options it would list a file's folder for each read, and tell no version."""
+
+    is_read_only = True
+
+    def _info(self, store: Any, key: str) -> Mapping[str, Any]:
+        return store.info(key, refresh=True, expand_info=True)  # type: ignore[no-any-return]
+
+    def _range(self, store: Any, key: str, start: int, end: int, size: int) -> bytes:
+        return store.cat_file(key, start=start, end=end, size=size, cache_type="none")  # type: ignore[no-any-return]
+
+
+def _signature_in(facts: Mapping[str, Any]) -> Signature:
+    version = next(filter(None, map(facts.get, _VERSION_KEYS)), "")
+    return int(facts["size"]), number_for(str(version).strip('"'))  # a listing may leave out an ETag's quotes
+
+
+def _at_once(request: Callable[[T], None], arguments: Sequence[T]) -> None:
+    with import_own("concurrent.futures.thread").ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        list(threads.map(request, arguments))
