@@ -4,7 +4,7 @@ import tomllib
 
 from tools.docstrings import ROOT
 
-USERS_EXTRAS = ("etcd", "mpi", "parquet", "ray", "torch")
+USERS_EXTRAS = ("az", "etcd", "gs", "hf", "mpi", "parquet", "ray", "s3", "torch")
 
 if __name__ == "__main__":
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
