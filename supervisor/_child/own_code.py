@@ -3,6 +3,7 @@
 import os
 import sys
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 
 from supervisor._child.imports import is_own_file
@@ -21,6 +22,15 @@ def checksums_of_own_code(call: Named) -> dict[str, int]:
                 continue
             if top == package or is_own_file(name, path):
                 checksums[path.removeprefix(os.path.join(folder, ""))] = checksum_of_file(path)
+    return checksums
+
+
+def code_as_it_is(paths: Iterable[str], folder: str | os.PathLike[str] = "") -> dict[str, int]:
+    """One that is gone is left out: whatever imported it has changed too."""
+    checksums = {}
+    for path in paths:
+        with suppress(OSError):
+            checksums[path] = checksum_of_file(os.path.join(folder, path))
     return checksums
 
 

@@ -76,6 +76,7 @@ STATE_STEPS = (
     """,
     """
     ALTER TABLE progress ADD COLUMN sink_rows INTEGER;  -- in the open shard
+    ALTER TABLE kept_calls ADD COLUMN part BLOB;        -- the name of its part, if the job runs in parts
     UPDATE progress SET sink_rows = sink_size % (1 << 40) != 0;
     CREATE TABLE job (
         id INTEGER PRIMARY KEY CHECK (id = 1),

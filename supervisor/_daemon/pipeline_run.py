@@ -18,7 +18,7 @@ from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.feeds.feed import Supply
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.drop import COUNTED, DROPPED
-from supervisor._core.failure.wording import some
+from supervisor._core.failure.changed_job import refusal_of_edits
 from supervisor._core.migrations import is_plain_output
 from supervisor._core.refusal import CannotDo
 from supervisor._core.report import Report, by_stage
@@ -316,10 +316,7 @@ class PipelineRun(ProcessRun):
         await checkpointer.finish()
         has_ended = not (self._group.is_stopping or self._group.stop_is_expected or engine.acknowledgements)
         if start.edited and has_ended and engine.flow.source.next_source_index == position:
-            raise UnusableState(
-                f"resume: the job has finished and has nothing new to do, but its code has changed since: "
-                f"{some(start.edited)}. To do it all again, give --fresh; to keep the results, give --accept-changes"
-            )
+            raise UnusableState(refusal_of_edits(start.edited))
         if has_ended and await self._has_skipped_all(engine, checkpointer, position):
             self.fail(AllSkipped("every item was skipped; see `supervisor skipped`"))
 

@@ -26,6 +26,11 @@ class KeptCalls:
         query = "SELECT id, stage, fate FROM kept_calls WHERE verdict = ? ORDER BY position, id"
         return self._db.execute(query, [verdict]).fetchall()
 
+    def parts(self) -> dict[int, str | None]:
+        """Of each skipped call, by its id."""
+        query = "SELECT id, part FROM kept_calls WHERE verdict = 'skipped'"
+        return {number: _decoded(part) for number, part in self._db.execute(query)}
+
     def count_skipped(self) -> int:
         """The source's items that have a part in a skipped call."""
         calls = "SELECT id FROM kept_calls WHERE verdict = 'skipped' AND stage IS NOT NULL AND NOT is_earlier"
@@ -62,9 +67,9 @@ class KeptCalls:
     def add(self, verdict: str, call: KeptCall, run: int) -> None:
         row = (verdict, call.stage and printable(call.stage), call.position, json.dumps(asdict(call.failure)))
         number = self._db.execute(
-            "INSERT INTO kept_calls (verdict, stage, position, failure, at, fate, is_earlier, run) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*row, call.at, call.fate, call.is_earlier, run if call.is_only_here else None),
+            "INSERT INTO kept_calls (verdict, stage, position, failure, at, fate, is_earlier, run, part) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*row, call.at, call.fate, call.is_earlier, run if call.is_only_here else None, _encoded(call.part)),
         ).lastrowid
         self._db.executemany(
             "INSERT INTO kept_parts (call, item, part, origin, data) VALUES (?, ?, ?, ?, ?)",

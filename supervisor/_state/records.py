@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._core.dataflow.writes import Written
+from supervisor._core.failure.changed_job import Settings
 from supervisor._core.refusal import BadRequest
 from supervisor._core.report import Failure, Totals
 from supervisor._wire.notes import Signature
@@ -14,7 +15,6 @@ DATABASE = "state.db"
 
 Fate = Literal["acknowledged", "rejected", "moved"]  # why a source will not give a skipped item again
 Skipped = Sequence[tuple[int, str | None, str | None]]  # ids, each with its stage and its fate
-Settings = dict[str, dict[str, str]]  # that decide what the results are
 
 
 class StateError(Exception):
@@ -94,6 +94,7 @@ class KeptCall(NamedTuple):
     files: Sequence[KeptFile] = ()
     is_earlier: bool = False  # its position is not of today's count
     is_only_here: bool = False  # the run's findings will let go of its failure
+    part: str | None = None  # if the job runs in parts
 
 
 class Move(NamedTuple):

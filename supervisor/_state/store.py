@@ -12,6 +12,7 @@ from pathlib import Path
 
 from supervisor._child.formats.sinks.shards import ShardNames, checksum_of_tail, seal_of
 from supervisor._core.dataflow.writes import Written
+from supervisor._core.failure.changed_job import Settings
 from supervisor._core.failure.wording import gist_of_cause
 from supervisor._core.report import Failure, ProcessRecord, Report, Suspect
 from supervisor._core.text import printable
@@ -28,7 +29,6 @@ from supervisor._state.records import (
     Output,
     Owed,
     RunRecord,
-    Settings,
     Update,
     check_known,
 )

@@ -2,15 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Mapping
 
-from supervisor._child.own_code import checksum_of_file
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
+from supervisor._core.failure.changed_job import Settings
 from supervisor._core.options import Stage
-from supervisor._state.records import Settings
 
 _SPELLING_KEYS = ("delimiter", "escape_formulas")  # a sink checks its columns itself
 
@@ -29,29 +26,6 @@ def settings_of(config: Config) -> Settings:
     elif dropped is not None:
         settings["[dropped]"] = _of_call(dropped)
     return settings
-
-
-def changed_settings(old: Settings, new: Settings) -> Iterator[str]:
-    then, now = ([keys["call"] for table, keys in each.items() if table.startswith("stage")] for each in (old, new))
-    if len(then) != len(now):
-        yield f"the stages were [{', '.join(then)}], and are now [{', '.join(now)}]"
-        return
-    for table, keys in new.items():
-        before = old.get(table, {})
-        if before.get("call") != keys.get("call"):
-            yield f"the call of {table} was {before.get('call', 'none')}, and is now {keys.get('call', 'none')}"
-            continue
-        for key in sorted(key for key in before.keys() | keys.keys() if before.get(key) != keys.get(key)):
-            yield f"{key} of {table} {'is new' if key not in before else 'has changed' if key in keys else 'is gone'}"
-
-
-def code_as_it_is(paths: Mapping[str, int], folder: Path) -> dict[str, int]:
-    """One that is gone is left out: whatever imported it has changed too."""
-    checksums = {}
-    for path in paths:
-        with suppress(OSError):
-            checksums[path] = checksum_of_file(folder / path)
-    return checksums
 
 
 def digest(value: object) -> str:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from supervisor._child.formats.sinks.shards import ShardNames
+from supervisor._child.own_code import code_as_it_is
 from supervisor._config.config import Config
 from supervisor._config.formats import SINKS, FileSink
 from supervisor._core.dataflow.writes import Written
+from supervisor._core.failure.changed_job import changed_settings, refusal_of_changes
 from supervisor._core.failure.wording import some
 from supervisor._core.report import Totals
-from supervisor._daemon.resume.changes import changed_settings, code_as_it_is, digest, settings_of
+from supervisor._daemon.resume.changes import digest, settings_of
 from supervisor._daemon.resume.memories import note_dropped
 from supervisor._state.claim import Claim
 from supervisor._state.records import Checkpoint, Job, Memories, OtherOutput, Output, UnusableState, Update
@@ -70,10 +72,7 @@ def find_start(store: "Store", config: Config, claim: Claim | None, *, accepts_c
     if stored.position and job.settings is not None and not is_daemon:
         changes += changed_settings(job.settings, settings_of(config))
     if changes and not accepts_changes:
-        raise UnusableState(
-            f"resume: {'; '.join(changes)}. To go on and keep what is committed as it is, give --accept-changes; "
-            "to start over, give --fresh"
-        )
+        raise UnusableState(refusal_of_changes(changes))
     store.go_back_to(stored.position, forgotten_shards=[*changed, *gone])
     code = code_as_it_is(job.code, config.folder)
     # A spool that moves its files cannot do them again, so nobody expects it to.

@@ -8,7 +8,15 @@ from typing import Any
 import pyarrow
 
 from supervisor._child.formats.parquet.parquet_fit import MISFITS, check_fit
-from supervisor._child.formats.parquet.parquet_types import NULL, cast, joined, may_change_values, type_of
+from supervisor._child.formats.parquet.parquet_types import (
+    NULL,
+    cast,
+    cast_table,
+    joined,
+    may_change_values,
+    type_of,
+    united,
+)
 from supervisor._core.dataflow.writes import Misfit
 from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.secret_values import secrets_in
@@ -56,6 +64,21 @@ class Columns:
         advice = "convert it, or change the schema" if self._is_named else "convert it, or name a schema"
         reason = hide(str(problem), secrets_in(rows[fitting]))  # pyarrow may quote a value
         raise Misfit(f"the row does not fit: {reason}; {advice}", fitting, items.describe(rows[fitting]))
+
+    def fit(self, table: Any) -> Any:
+        """As `table_of`, for rows that are in columns already. If they do not fit, that is the first one's fault."""
+        try:
+            if self._is_named:
+                for name in (each for each in table.schema.names if each not in self.schema.names):
+                    raise ValueError(f"the schema has no column {name!r}")
+                return cast_table(table, self.schema)
+            schema = united(self.schema, table.schema) if len(self.schema) else table.schema.remove_metadata()
+            self._castable.clear()
+            for old in (each for each in self.schema if may_change_values(each.type, schema.field(each.name).type)):
+                self._check_earlier_values(old.name, schema.field(old.name).type)
+            return cast_table(table.replace_schema_metadata(), schema)
+        except MISFITS as error:
+            raise Misfit(f"the rows do not fit: {error}; convert them in the last stage") from None
 
     def _table_of(self, rows: list[Row]) -> Any:
         known = {field.name: field for field in self.schema}

@@ -19,6 +19,7 @@ from supervisor._core.migrations import parquet_line_as_it_was
 from supervisor._wire.named import suggestion
 
 _MOST_ROWS, _MOST_BYTES = 1024, 4 * MIB  # at a time
+_ALL = slice(0, None)  # row groups
 
 
 def rows(path: str, reading: Reading, columns: list[str] | None = None) -> InLists:
@@ -26,18 +27,20 @@ def rows(path: str, reading: Reading, columns: list[str] | None = None) -> InLis
         files = files_of(path)
 
         def read(file: InputFile) -> Iterator[Block]:
-            return _blocks_of(file, files[file.path], columns, is_resumable=reading.is_resumable)
+            return blocks_of(file, files[file.path], columns, is_resumable=reading.is_resumable)
 
         for block in reading.follow(path, read, paths=list(files), older_form=parquet_line_as_it_was):
-            try:
-                values = block.rows.to_pylist()
-            except (ValueError, OverflowError) as error:
-                raise block.bad(
-                    block.first, f"one of the {len(block.lines)} rows from here has no Python value: {error}"
-                ) from None
-            yield reading.all_of(block, values)
+            yield reading.all_of(block, values_in(block))
 
     return InLists(lists())
+
+
+def values_in(block: Block) -> list[Any]:
+    try:
+        return block.rows.to_pylist()  # type: ignore[no-any-return]
+    except (ValueError, OverflowError) as error:
+        problem = f"one of the {len(block.lines)} rows from here has no Python value: {error}"
+        raise block.bad(block.first, problem) from None
 
 
 def schema_of(path: str, columns: list[str] | None = None) -> Any:
@@ -63,7 +66,9 @@ def schema_of(path: str, columns: list[str] | None = None) -> Any:
 class _Table:
     """One file's rows, with the columns that are asked for."""
 
-    def __init__(self, stream: io.BufferedIOBase, partition: dict[str, Any], columns: list[str] | None) -> None:
+    def __init__(
+        self, stream: io.BufferedIOBase, partition: dict[str, Any], columns: list[str] | None, wanted: slice = _ALL
+    ) -> None:
         import pyarrow.parquet
 
         opened = partial(
@@ -81,6 +86,8 @@ class _Table:
         groups = list(map(facts.row_group, range(facts.num_row_groups)))
         self.size = sum(group.total_byte_size for group in groups)
         self.count = sum(group.num_rows for group in groups)
+        self._groups = range(len(groups))[wanted]
+        self.first, self.last = (sum(each.num_rows for each in groups[:end]) for end in (wanted.start, wanted.stop))
         if unit := int96_unit(self._file, opened, self._columns):
             self._file = opened(coerce_int96_timestamp_unit=unit)
 
@@ -92,7 +99,7 @@ class _Table:
 
     def batches(self) -> Iterator[Any]:
         count = max(min(_MOST_ROWS, _MOST_BYTES * self.count // max(self.size, 1)), 1)
-        return map(self._completed, self._file.iter_batches(count, columns=self._columns, use_threads=False))
+        return map(self._completed, self._file.iter_batches(count, self._groups, self._columns, use_threads=False))
 
     def _completed(self, batch: Any) -> Any:
         import pyarrow
@@ -113,8 +120,8 @@ class _Table:
                 raise BadInput(f"two columns are called {name!r}; rename one, or list the others in columns")
 
 
-def _blocks_of(
-    file: InputFile, partition: dict[str, Any], columns: list[str] | None, *, is_resumable: bool
+def blocks_of(
+    file: InputFile, partition: dict[str, Any], columns: list[str] | None, groups: slice = _ALL, *, is_resumable: bool
 ) -> Iterator[Block]:
     """The first row's line stands for the whole file, as such a file is never appended to."""
     import pyarrow
@@ -122,12 +129,13 @@ def _blocks_of(
     block = Block(file.path, "row", 1, [])
     try:
         with file.open() as stream:
-            table = _Table(stream, partition, columns)
+            table = _Table(stream, partition, columns, groups)
+            block = block._replace(first=table.first + 1)
             mark = f"{table.facts.num_rows} {table.size}/{_checksum_of(stream, partition) if is_resumable else 0}"
             for batch in filter(len, table.batches()):
                 yield block._replace(lines=[mark if block.first == 1 else ".", *"." * (len(batch) - 1)], rows=batch)
                 block = block._replace(first=block.first + len(batch))
-            if block.first - 1 != table.count:
+            if block.first - 1 != table.last:
                 raise BadInput(f"the file is damaged: it ends here, and should have {table.count:,} rows")
     except BadInput as error:
         raise block.bad(block.first, str(error)) from None

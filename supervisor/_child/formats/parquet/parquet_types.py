@@ -33,6 +33,21 @@ def joined(one: Any, other: Any) -> Any:
         raise ValueError(f"it is {other}, and earlier values are {one}") from None
 
 
+def united(one: Any, other: Any) -> Any:
+    """The schema that holds the rows of both."""
+    ones, others = ({field.name: field for field in schema} for schema in (one, other))
+    fields = []
+    for name in ones | others:
+        old, new = (each.get(name, pyarrow.field(name, NULL)) for each in (ones, others))
+        try:
+            may_change_values(old.type, kind := joined(old.type, new.type))
+            may_change_values(new.type, kind)
+        except ValueError as error:
+            raise ValueError(f"column {name!r}: {error}") from None
+        fields.append(pyarrow.field(name, kind, old.nullable or new.nullable))
+    return pyarrow.schema(fields)
+
+
 def may_change_values(old: Any, new: Any) -> bool:
     """Whether some values of the old type would not survive a cast. Raises if none would."""
     leaves, is_doubtful = dict(_leaves_of(new)), False

@@ -56,6 +56,13 @@ class RowGroups(Format):
                 start = end
         self._tables += [table[start:]] if start < len(rows) else []
 
+    def write_table(self, file: File, table: Any) -> None:
+        self._tables.append(table := self._columns.fit(table))
+        self._columns.schema = table.schema
+        self._rows, self._size = self._rows + len(table), self._size + table.nbytes
+        if self._rows >= _GROUP_ROWS or self._size >= _GROUP_BYTES:
+            self._write_group(file)
+
     def end(self, file: File) -> None:
         if self._tables:
             self._write_group(file)
