@@ -14,7 +14,13 @@ from hypothesis import settings
 from supervisor._wire import linux
 from tests.processes import descendants, describe, open_descriptors
 
-pytest_plugins = ["tests.fixtures.job", "tests.fixtures.daemon", "tests.fixtures.shell", "tests.fixtures.s3"]
+pytest_plugins = [
+    "tests.fixtures.job",
+    "tests.fixtures.daemon",
+    "tests.fixtures.shell",
+    "tests.fixtures.slurm",
+    "tests.fixtures.s3",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)
