@@ -10,10 +10,12 @@ from supervisor._child.formats.listing import Listing
 from supervisor._child.formats.parquet.parquet_folders import pattern_of
 from supervisor._child.formats.reading import STANDARD_STREAM, is_pattern
 from supervisor._child.formats.sinks.shards import ShardNames
+from supervisor._child.formats.storage import is_address
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, FileSink, Source
 from supervisor._config.patterns import split_pattern, would_match, would_reach
+from supervisor._config.stores import check_addresses
 from supervisor._wire.named import suggestion
 
 # A path, or the descriptor of a standard stream.
@@ -27,7 +29,10 @@ def check_paths(
 ) -> None:
     precious: dict[str, Place] = {"this file": config.file}
     pattern: str | None = None
+    check_addresses(config, needs_input=needs_input)
     match config.source:
+        case Source(path=path) if is_address(path):
+            pass
         case Source(reads="pattern", path=path, watch=watch):
             pattern = path
             _check_moves(config.source, config.folder)
@@ -91,6 +96,8 @@ def _places_of(sink: FileSink, table: str, config: Config, pattern: str | None) 
     if suffix in _OTHER_FORMATS and suffix != f".{sink.format}" and not is_begun:
         advice = f"use the key {suffix[1:]}" if suffix[1:] in SINKS else f"drop {suffix}"
         raise BadConfig(f"{table}: {sink.format} would not write what the name {path} says; {advice}")
+    if is_address(path):
+        return []
     places = [place]
     if sink.shard_rows:
         names = ShardNames(str(place))

@@ -12,6 +12,7 @@ from typing import Any
 
 from supervisor._child.formats.reading import Bookmark
 from supervisor._child.formats.resuming import names_a_queue
+from supervisor._child.formats.storage import is_address
 from supervisor._child.waiting import first_of
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
@@ -32,7 +33,8 @@ from supervisor._daemon.resume.changes import settings_of
 from supervisor._daemon.resume.checkpointer import Checkpointer
 from supervisor._daemon.resume.destination import Destination
 from supervisor._daemon.resume.dropped_rows import DroppedRows
-from supervisor._daemon.resume.start_point import Start, output_of
+from supervisor._daemon.resume.outputs import dropped_output_of
+from supervisor._daemon.resume.start_point import Start
 from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
@@ -134,7 +136,7 @@ class PipelineRun(ProcessRun):
 
     async def _supervise(self) -> None:
         try:
-            await self._destination.take()
+            await self._destination.take(is_fresh=self._context.flags.fresh)
             await self._run_pipeline(await self._find_start())
         except UnusableState as error:
             self.fail(BadName(str(error)))  # as with a mistake in the file, to start again would not help
@@ -261,8 +263,8 @@ class PipelineRun(ProcessRun):
     def _plan_dropped(self, engine: Engine, start: Start) -> DroppedRows | None:
         if (config := self.config).dropped is None:
             return None
-        written = memories.dropped_so_far(start.memories, output := output_of(replace(config, sink=config.dropped)))
-        policy, spec = plan_dropped(config, written if config.resume or start.checkpoint else None)
+        written = memories.dropped_so_far(start.memories, output := dropped_output_of(config, self._context.folder))
+        policy, spec = plan_dropped(config, output, written if config.resume or start.checkpoint else None)
         return DroppedRows(engine, policy, spec, output, written)
 
     def _prepare_stages(self, engine: Engine, start: Start) -> None:
@@ -290,7 +292,7 @@ class PipelineRun(ProcessRun):
         return plan(
             config,
             keep_output=checkpoint.written if checkpoint else Written() if config.resume else None,
-            other_output=output.path if output and self._destination.is_replacing else None,
+            output=output if output and (output.upload or self._destination.is_replacing) else None,
             source_fds=fds,
             preview=self._context.flags.preview,
             memory_folder=str(self._context.folder / _MEMORY) if config.resume else None,
@@ -314,6 +316,8 @@ class PipelineRun(ProcessRun):
             checkpointer.follow(checkpoint, start.memories, start.totals)
         await self._take_receipts(engine, checkpointer)
         await checkpointer.finish()
+        if not self._group.is_stopping:
+            await self._unless_stopped(asyncio.ensure_future(checkpointer.upload_the_rest()))
         has_ended = not (self._group.is_stopping or self._group.stop_is_expected or engine.acknowledgements)
         if start.edited and has_ended and engine.flow.source.next_source_index == position:
             raise UnusableState(refusal_of_edits(start.edited))
@@ -366,8 +370,8 @@ class PipelineRun(ProcessRun):
         # In a shell pipeline, be as quiet as its other members.
         level = "debug" if self.config.writes_stdout else "info"
         count = counted(len(self._group.report.processes), "process", "processes")
-        if (output := self._destination.output) and self._destination.is_replacing:
-            remark += f"; until it completes, its results are in {_as_the_user_would_type(output.path)}"
+        if elsewhere := self._destination.elsewhere:
+            remark += f"; until it completes, its results are in {_as_the_user_would_type(elsewhere)}"
         log(level, f"{self.config.name} started: {count}{remark}")
         self._context.phase.enter("running")
 
@@ -407,9 +411,9 @@ class PipelineRun(ProcessRun):
     def _log_outcome(self, report: Report) -> None:
         config, where, skipped = self.config, "", self._group.findings.skipped_count
         may_lack_some = any(each.stage == "sink" for each in report.failures)  # of those that it had taken
-        sink, partial_output = config.sink, self._destination.output if self._destination.is_replacing else None
-        named = _as_the_user_would_type(config.folder / sink.path) if isinstance(sink, FileSink) else None
-        if named and not (config.writes_stdout or may_lack_some or partial_output) and self.results:
+        sink, output, elsewhere = config.sink, self._destination.output, self._destination.elsewhere
+        named = _as_the_user_would_type(sink.path, config.folder) if isinstance(sink, FileSink) else None
+        if named and not (config.writes_stdout or may_lack_some or elsewhere) and self.results:
             where = f" in {named}"
         level = "debug" if self._reader_left else "info"
         abandoned = self._checkpointer.abandoned if self._checkpointer and report.outcome == "stopped" else 0
@@ -417,9 +421,8 @@ class PipelineRun(ProcessRun):
         tally += describe_totals(report, list(self.engine.meter.read()) if self.engine else [])
         if self._checkpointer and (escaped := self._checkpointer.receipt.escaped):
             tally += f", {counted(escaped, 'cell')} escaped for spreadsheets"
-        if partial_output and partial_output.path.parent.exists():
-            elsewhere = _as_the_user_would_type(partial_output.path)
-            tally += f"; {named} is as it was, and the partial results are in {elsewhere}"
+        if elsewhere and output and output.path.parent.exists():
+            tally += f"; {named} is as it was, and the partial results are in {_as_the_user_would_type(elsewhere)}"
         if self._limit and self.results and report.outcome != "failed" and (advice := self._limit.advice()):
             log(level, advice)
         self._log_last_line(report, f": {tally}", level, results=self.results, skipped=skipped, abandoned=abandoned)
@@ -430,8 +433,8 @@ def _tell_of_forgotten(forgotten: "asyncio.Future[int | None]") -> None:
         log("warning", f"starting over: forgetting {counted(count, 'call')} that earlier runs had skipped")
 
 
-def _as_the_user_would_type(path: Path) -> Path:
+def _as_the_user_would_type(path: str, folder: Path = Path()) -> str:
     try:
-        return path.relative_to(Path.cwd())
+        return path if is_address(path) else str((folder / path).relative_to(Path.cwd()))
     except (ValueError, OSError):
-        return path
+        return str(folder / path)

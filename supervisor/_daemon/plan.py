@@ -22,6 +22,7 @@ from supervisor._core.restart import NEVER
 from supervisor._core.text import printable
 from supervisor._runtime.pipeline.layout import Ends, Layout, lay_out
 from supervisor._runtime.workers.worker_spec import WorkerSpec
+from supervisor._state.records import Output
 
 _ROWS_PER_WRITE = 4096  # at most
 _FRAME_SECONDS = 0.25  # for which rows that are to be compressed wait for company. No others do
@@ -31,12 +32,12 @@ def plan(
     config: Config,
     *,
     keep_output: Written | None = None,
-    other_output: Path | None = None,
+    output: Output | None = None,
     source_fds: Mapping[str, int] | None = None,
     preview: int | None = None,
     memory_folder: str | None = None,
 ) -> Layout:
-    """The processes. `keep_output` is how much of the sink's file stays, if there are commits."""
+    """The processes. The sink writes to `output`, or else as the file says. With commits, `keep_output` of it stays."""
     fds = {**({"stdin": 0} if config.reads_stdin else {}), **(source_fds or {})}
     assert config.source is not None
     ends = Ends(
@@ -44,7 +45,7 @@ def plan(
     )
     ends = replace(ends, tells_code=config.resume, memory_folder=memory_folder)
     if isinstance(config.sink, FileSink):
-        ends = _with_file_sink(ends, config, str(other_output or config.sink.path), keep_output)
+        ends = _with_file_sink(ends, config, output, keep_output)
         ends = replace(ends, most_items=preview, encoder=jsonl_writer.load_lenient_encoder) if preview else ends
     else:
         ends = replace(ends, sink=config.sink)
@@ -54,11 +55,11 @@ def plan(
         raise BadConfig(str(error)) from None
 
 
-def plan_dropped(config: Config, keep: Written | None) -> tuple[Policy, WorkerSpec]:
+def plan_dropped(config: Config, output: Output | None, keep: Written | None) -> tuple[Policy, WorkerSpec]:
     assert config.source is not None
     if isinstance(sink := config.dropped, FileSink):
         alone = replace(config, source=replace(config.source, format="lines"), stages=(), sink=sink)
-        ends = _with_file_sink(Ends(), alone, sink.path, keep)
+        ends = _with_file_sink(Ends(), alone, output if output and output.upload else None, keep)
         assert ends.sink is not None
         make = partial(ends.sink.call, **ends.sink.kwargs)
         kwargs = {"make": make, "load_encoder": ends.encoder, "is_table": sink.format != "jsonl"}
@@ -80,16 +81,17 @@ def format_of(config: Config) -> Callable[[], Format]:
     return partial(SINKS[sink.format].make, **options)
 
 
-def _with_file_sink(ends: Ends, config: Config, path: str, keep: Written | None) -> Ends:
+def _with_file_sink(ends: Ends, config: Config, output: Output | None, keep: Written | None) -> Ends:
     sink = config.sink
     assert isinstance(sink, FileSink)
+    path = str(output.path) if output else sink.path
     row, target = SINKS[sink.format], 1 if path == STANDARD_STREAM else path
     kwargs = {"target": target, "keep": keep or Written(), "codec": sink.codec, "make_format": format_of(config)}
     shards = None
     if sink.shard_rows:
         shards = Shards(sink.shard_rows, sink.shard_wait, row.commits_only_whole, keep.rows if keep else 0)
     stage = Stage(
-        partial(ShardedSink, is_committed=keep is not None) if shards else Sink,
+        partial(ShardedSink, is_committed=keep is not None, upload=output and output.upload) if shards else Sink,
         kwargs=kwargs,
         name="sink",
         batch=_ROWS_PER_WRITE,

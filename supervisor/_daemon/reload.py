@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from supervisor._child.formats.listing import root_of
+from supervisor._child.formats.storage import is_address
 from supervisor._child.tasks.errands import find_generators
 from supervisor._config.config import Config, load_config, named_in
 from supervisor._config.document import raise_if_mistake
@@ -90,6 +91,8 @@ def _refuse_moved_paths(old: Config, new: Config, state_dir: str | None) -> None
     if isinstance(new.sink, FileSink) and not new.writes_stdout:
         paths[f"sink: {new.sink.format}"] = new.sink.path
     for key, path in paths.items():
+        if path and is_address(path):
+            continue
         before, now = (os.path.realpath(each.folder / os.path.expanduser(path or "/")) for each in (old, new))
         if before != now:
             raise BadRequest(

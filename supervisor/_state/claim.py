@@ -20,18 +20,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._state.moves import sync
 from supervisor._state.records import Output, StateError, UnusableState
+from supervisor._wire.notes import Signature
 
 _IN_USE = "in use"  # for a signature: the run has not ended, or was killed
 _OLD_SHARDS_REMAIN = ".old shards remain"
 
 
 class Claim:
-    """Making one takes the lock. `state` is the folder by which a job knows its own unfinished output."""
+    """Making one takes the lock. By `state`, a job knows its own unfinished output."""
 
-    def __init__(self, output: Output, job: Path, state: Path, *, resumes: bool) -> None:
+    def __init__(self, output: Output, job: Path, state: Path | str, *, resumes: bool) -> None:
         path = _real_path(output)
         self._output = output._replace(path=path)
         self.partial = partial_of(output)
@@ -54,7 +54,7 @@ class Claim:
     def must_keep_output(self, *, is_fresh: bool) -> bool:
         """Whether a run that starts over would destroy something that may be complete, or was to be resumed."""
         is_spare = self._is_unfinished and (is_fresh or self._resumes or not self._has_commits)
-        return not is_spare and any(each.stat().st_size for each in files_of(self._output))
+        return not is_spare and any(size for size, _ in self._signatures())
 
     def start_over(self) -> None:
         """In place."""
@@ -65,12 +65,12 @@ class Claim:
         """The new results are no more widely readable than the old."""
         self.partial.path.parent.mkdir(mode=0o700, exist_ok=True)
 
-    def set_aside(self) -> Path:
+    def set_aside(self) -> str:
         shutil.rmtree(folder := self._beside("earlier"), ignore_errors=True)
         folder.mkdir()
         for file in files_of(self._output):
             file.rename(folder / file.name)
-        return folder
+        return str(folder)
 
     def complete(self, *, replaces: bool, shards: int) -> None:
         if replaces:
@@ -153,32 +153,41 @@ class Claim:
         return {}
 
     def _write_lock(self, signature: str) -> None:
+        facts = {"signature": signature if self._is_unfinished else None, "has_commits": self._has_commits}
+        self._store_lock(self._owner | facts)
+
+    def _store_lock(self, facts: dict[str, Any]) -> None:
         if self._lock is not None:
-            facts = {"signature": signature if self._is_unfinished else None, "has_commits": self._has_commits}
-            os.ftruncate(self._lock, os.pwrite(self._lock, json.dumps(self._owner | facts).encode(), 0))
+            os.ftruncate(self._lock, os.pwrite(self._lock, json.dumps(facts).encode(), 0))
 
     def _signature(self) -> str:
-        statuses = [each.stat() for each in files_of(self._output)]
-        return f"{sum(each.st_size for each in statuses)} {max((each.st_mtime_ns for each in statuses), default=0)}"
+        signatures = self._signatures()
+        return f"{sum(size for size, _ in signatures)} {sum(time for _, time in signatures)}"
+
+    def _signatures(self) -> list[Signature]:
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files_of(self._output))]
 
     def _beside(self, suffix: str) -> Path:
-        return self._output.path.with_name(f".{self._output.path.name}.{suffix}")
+        return Path(beside(str(self._output.path), suffix))
+
+
+def beside(path: str, suffix: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.{suffix}")
 
 
 def partial_of(output: Output) -> Output:
-    path = _real_path(output)
-    return output._replace(path=path.with_name(f".{path.name}.partial") / path.name)
+    path, upload = _real_path(output), output.upload
+    upload = upload and upload._replace(address=f"{beside(upload.address, 'partial')}/{path.name}")
+    return output._replace(path=Path(beside(str(path), "partial"), path.name), upload=upload)
 
 
 def _real_path(output: Output) -> Path:
     return output.path if output.is_sharded else Path(os.path.realpath(output.path))
 
 
-def files_of(output: Output, *, drafts: bool = False) -> list[Path]:
-    if output.is_sharded:
-        names = ShardNames(str(output.path))
-        return [Path((names.draft if drafts else names.final)(number)) for number in names.find(drafts=drafts)]
-    return [output.path] if output.path.exists() else []
+def files_of(output: Output) -> list[Path]:
+    return list(map(Path, output.files()))
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from supervisor._child.formats.storage import StoreError
 from supervisor._core.migrations import STATE_STEPS
 from supervisor._state.records import StateError, UnusableState
 
@@ -78,5 +79,7 @@ def explained(path: Path) -> Iterator[None]:
         if getattr(error, "sqlite_errorname", "").startswith(is_damage):
             raise Damaged(path, error) from None
         raise StateError(f"cannot use the state in {path}: {error}") from None
+    except StoreError as error:
+        raise StateError(str(error)) from None
     except OSError as error:
         raise StateError(f"cannot use {error.filename or path}: {error.strerror or error}") from None

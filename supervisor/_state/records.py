@@ -1,10 +1,12 @@
 """What the state database holds, as Python values."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from supervisor._child.formats.sinks.shards import ShardNames
+from supervisor._child.formats.sinks.uploading import Upload, names_of
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.changed_job import Settings
 from supervisor._core.refusal import BadRequest
@@ -36,9 +38,25 @@ class Output(NamedTuple):
     kind: str = "file"  # part of a checkpoint's identity
     is_sharded: bool = False
     commits_only_whole: bool = False
+    upload: Upload | None = None  # if it is for a store. Then `path` is where its drafts are
+
+    @property
+    def name(self) -> str:
+        return self.upload.address if self.upload else str(self.path)
+
+    @property
+    def shards(self) -> ShardNames:
+        return names_of(str(self.path), self.upload)
+
+    def files(self) -> list[str]:
+        """Those that have their names."""
+        if self.is_sharded:
+            names = self.shards
+            return list(map(names.final, names.find()))
+        return [self.name] if os.path.exists(self.name) else []
 
     def open_file(self, written: Written) -> Path:
-        return Path(ShardNames(str(self.path)).draft(written.shard)) if self.is_sharded else self.path
+        return Path(self.shards.draft(written.shard)) if self.is_sharded else self.path
 
 
 class Checkpoint(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from supervisor._child.formats.sinks.shards import ShardNames, checksum_of_tail, seal_of
+from supervisor._child.formats.sinks.shards import checksum_of_tail, seal_of
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.changed_job import Settings
 from supervisor._core.failure.wording import gist_of_cause
@@ -196,8 +196,10 @@ class Store:
         changed: list[int] = []
         gone: list[int] = []
         if output is not None and output.is_sharded:
+            # To open each shard in a store would take long, so one that has its size is taken on trust.
+            sizes = {number: size for number, (size, _) in output.shards.signatures().items()} if output.upload else {}
             for number, *written in self._db.execute("SELECT * FROM shards").fetchall():
-                if (found := _seal_shard(output, number)) != tuple(written):
+                if sizes.get(number) != written[0] and (found := _seal_shard(output, number)) != tuple(written):
                     (gone if found is None else changed).append(number)
         return changed, gone
 
@@ -311,14 +313,14 @@ def _seal(output: Output, written: Written) -> int | None:
     """Has what is written reach the disk, as a checkpoint must not outlive that, and sums up its end."""
     if not written.size:
         return 0
-    with suppress(FileNotFoundError), open(output.open_file(written), "rb", buffering=0) as file:
+    with suppress(FileNotFoundError), open(output.open_file(written), "rb") as file:
         os.fdatasync(file.fileno())
-        return checksum_of_tail(file.fileno(), written.size)
+        return checksum_of_tail(file, written.size)
     return None
 
 
 def _seal_shard(output: Output, number: int) -> tuple[int, int] | None:
-    with suppress(FileNotFoundError), ShardNames(str(output.path)).open(number) as shard:
+    with suppress(FileNotFoundError), output.shards.open(number) as shard:
         return seal_of(shard)
     return None
 

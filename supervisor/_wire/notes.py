@@ -15,7 +15,7 @@ MOVED = 5  # paths with their signatures, whose names are free again
 NEW_FOLDER = 6  # a reload has led here, and the old one may be removed
 
 Places = tuple[int, str, str, int | list[int]]  # the fields of PLACES
-Signature = tuple[int, int]  # a file's size, and its time in nanoseconds
+Signature = tuple[int, int]  # a file's size, and its time in nanoseconds or a number for its version in a store
 
 
 def signature_of(path: str) -> Signature | None:
@@ -26,8 +26,16 @@ def signature_of(path: str) -> Signature | None:
     return status.st_size, status.st_mtime_ns
 
 
+def without_secrets(path: str) -> str:
+    """An address on the web may have a login before its host, and a signature in its query."""
+    if not path.startswith(("https://", "http://")):
+        return path
+    scheme, _, host, *rest = path.partition("?")[0].split("/")
+    return "/".join([scheme, "", host.rpartition("@")[2], *rest])
+
+
 def place_of(path: str, unit: str, number: int) -> str:
-    return f"{'standard input' if path == '-' else path}, {unit} {number}"
+    return f"{'standard input' if path == '-' else without_secrets(path)}, {unit} {number}"
 
 
 def place_among(places: Sequence[Places], index: int) -> str | None:

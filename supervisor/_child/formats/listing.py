@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 from fnmatch import translate
 
 from supervisor._child.formats.storage.addresses import is_address, is_on_the_web, storage_of
-from supervisor._wire.notes import Signature
+from supervisor._child.formats.storage.interface import StoreError
+from supervisor._wire.notes import Signature, signature_of
 
 LEFT_OUT = "is left out: it is no regular file, nor a link to one"
 
@@ -39,7 +40,8 @@ class Listing:
     def __init__(self, pattern: str, folder: str = "") -> None:
         self.unreadable: dict[str, str] = {}  # the path, and why
         self.left_out: list[str] = []
-        self.signatures: dict[str, Signature] = {}  # in a store, where a listing tells them
+        self.error: StoreError | None = None
+        self._signatures: dict[str, Signature] = {}  # in a store, whose listing tells them
         self._pattern, self._folder, self._root = pattern, folder, root_of(pattern)
         self._parts = [part for part in pattern[len(self._root) :].split("/") if part]
         self._parts += ["*"] * (self._parts[-1:] == ["**"])
@@ -48,17 +50,30 @@ class Listing:
     def __iter__(self) -> Iterator[str]:
         return self._in_store() if is_address(self._pattern) else self._on_disk()
 
+    def would_find(self, address: str) -> bool:
+        if not has_wildcard(self._pattern):
+            return address == self._pattern
+        return address.startswith(f"{self._root}/") and self._matches(address[len(self._root) + 1 :])
+
+    def signature_of(self, path: str) -> Signature | None:
+        return self._signatures.get(path) if is_address(path) else signature_of(path)
+
     def _in_store(self) -> Iterator[str]:
         storage = storage_of(self._pattern)
         if not has_wildcard(self._pattern):
             signature = storage.signature(self._pattern)
-            self.signatures = {self._pattern: signature} if signature else {}
+            self._signatures = {self._pattern: signature} if signature else {}
         elif not is_address(self._root):
-            raise OSError(f"{self._pattern} has a wildcard in the name of its bucket; name one bucket")
+            raise StoreError(f"{self._pattern} has a wildcard in the name of its bucket; name one bucket")
         elif not self._pattern.endswith("/"):
-            found = storage.files_in(self._root, deep=len(self._parts) > 1)
-            self.signatures = {f"{self._root}/{name}": found[name] for name in found if self._matches(name)}
-        yield from self.signatures
+            found = {}
+            try:
+                found = storage.files_in(self._root, deep=len(self._parts) > 1)
+            except StoreError as error:
+                self.error = error
+                self.unreadable[self._root] = str(error).removeprefix(f"{self._root}: ")
+            self._signatures = {f"{self._root}/{name}": found[name] for name in found if self._matches(name)}
+        yield from self._signatures
 
     def _matches(self, path: str) -> bool:
         """From the root."""
@@ -89,6 +104,8 @@ class Listing:
     def all_sorted(self) -> list[str]:
         """For a look that is the only one, and so may miss nothing."""
         paths = sorted(self)
+        if self.error is not None:
+            raise self.error
         for folder, why in self.unreadable.items():
             raise OSError(
                 f"{folder} cannot be read, so files may be missing: {why}; allow that, or narrow {self._pattern!r}"

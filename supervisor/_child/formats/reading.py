@@ -108,7 +108,7 @@ class Reading:
 
     def _announced(self, block: Block, numbers: int | Sequence[int], items: list[Any]) -> list[Any]:
         if items and self._tells_places:
-            tell(notes.PLACES, self._index, block.path, block.unit, numbers)
+            tell(notes.PLACES, self._index, notes.without_secrets(block.path), block.unit, numbers)
         self._index += len(items)
         return items
 

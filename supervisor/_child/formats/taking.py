@@ -8,7 +8,7 @@ from supervisor._child.formats.listing import LEFT_OUT, Listing
 from supervisor._child.formats.reading import tell, warn
 from supervisor._child.formats.resuming import Counted
 from supervisor._wire import notes
-from supervisor._wire.notes import Signature, signature_of
+from supervisor._wire.notes import Signature
 
 _DATABASE_PATIENCE = 60.0
 _MOST_WARNINGS = 100  # in one look
@@ -24,7 +24,7 @@ class TakenFiles:
         self._warnings: dict[str, str] = {}
 
     def find_new(self, listing: Listing, paths: Iterable[str]) -> list[str]:
-        new = sorted(path for path in paths if path not in self.signatures or self._is_new_again(path))
+        new = sorted(path for path in paths if path not in self.signatures or self._is_new_again(path, listing))
         self._warnings |= dict.fromkeys(listing.left_out, LEFT_OUT)
         self._warnings |= {path: f"cannot be read yet: {why}" for path, why in listing.unreadable.items()}
         news = [path for path, text in self._warnings.items() if self._warned.get(path) != text]
@@ -35,8 +35,8 @@ class TakenFiles:
         self._warned, self._warnings = self._warnings, {}
         return new
 
-    def _is_new_again(self, path: str) -> bool:
-        taken, now = self.signatures[path], signature_of(path)
+    def _is_new_again(self, path: str, listing: Listing) -> bool:
+        taken, now = self.signatures[path], listing.signature_of(path)
         if now is None or now == taken:
             return False
         if taken is None:  # format 1 stored the path alone
@@ -53,12 +53,12 @@ def files(pattern: str, position: int | None = None, database: str | None = None
     """With a `position`, the supervisor is told which file each item is."""
     paths = (listing := Listing(pattern)).all_sorted()
     paths = TakenFiles(database, retake_changed=retake).find_new(listing, paths)
-    return paths if position is None else Counted(_announced(paths, position), len(paths))
+    return paths if position is None else Counted(_announced(listing, paths, position), len(paths))
 
 
-def _announced(paths: list[str], position: int) -> Iterator[str]:
+def _announced(listing: Listing, paths: list[str], position: int) -> Iterator[str]:
     for after, path in enumerate(paths, position + 1):
-        tell(notes.FILE, after, path, signature_of(path) or (0, 0))
+        tell(notes.FILE, after, path, listing.signature_of(path) or (0, 0))
         yield path
 
 

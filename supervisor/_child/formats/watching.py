@@ -8,6 +8,7 @@ from typing import NamedTuple
 from supervisor._child.formats.input_file import has_writer
 from supervisor._child.formats.listing import Listing, root_of
 from supervisor._child.formats.reading import heard, tell, warn
+from supervisor._child.formats.storage import is_address
 from supervisor._child.formats.taking import TakenFiles
 from supervisor._wire import notes
 from supervisor._wire.frames import Decoder, Message
@@ -40,22 +41,28 @@ class Spool:
         earlier, self._pending = self._pending, {}
         whole = {}
         for path in self._taken.find_new(listing, present):
-            if (signature := signature_of(path)) is not None and os.path.isfile(path):
+            signature = listing.signature_of(path)
+            if signature is not None and is_address(path):  # where a file appears only when it is whole
+                whole[path] = signature
+            elif signature is not None and os.path.isfile(path):
                 last = earlier.get(path)
                 sighting = last if last and last.signature == signature else _Sighting(signature, now)
                 if _is_whole(path, still_for=now - sighting.since):
                     whole[path] = signature
                 else:
                     self._pending[path] = sighting
-        # If the folder itself is missing, it has more likely been unmounted than emptied.
-        gone = list(filter(_is_gone, self._taken.signatures.keys() - present)) if self._has_folder() else []
+        absent = self._taken.signatures.keys() - present
+        if is_address(self._pattern):
+            gone = [] if listing.unreadable else list(absent)
+        else:  # if the folder itself is missing, it has more likely been unmounted than emptied
+            gone = list(filter(_is_gone, absent)) if self._has_folder() else []
         for path in gone:
             del self._taken.signatures[path]
         return whole, gone
 
     def take(self, path: str, signature: Signature) -> bool:
         """Not if it has changed while the files before it had their turn."""
-        if signature_of(path) != signature:
+        if not is_address(path) and signature_of(path) != signature:
             return False
         self._taken.signatures[path] = signature
         return True

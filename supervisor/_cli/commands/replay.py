@@ -17,6 +17,7 @@ from supervisor._child.boot import bytecode
 from supervisor._child.control import Control
 from supervisor._child.formats.sinks.jsonl_writer import for_terminal
 from supervisor._child.formats.sinks.writing import Format
+from supervisor._child.formats.storage import signatures_of
 from supervisor._child.workers.work import Call, Work
 from supervisor._cli.commands.past import open_store
 from supervisor._cli.shell.blocking import say
@@ -33,9 +34,9 @@ from supervisor._core.refusal import BadRequest, CannotDo
 from supervisor._core.text import printable
 from supervisor._daemon.plan import format_of, stage_names
 from supervisor._daemon.resume.kept_items import items_now
-from supervisor._daemon.resume.start_point import output_of
+from supervisor._daemon.resume.outputs import output_of
 from supervisor._runtime.group.spec import path_with
-from supervisor._state.claim import files_of, partial_of
+from supervisor._state.claim import partial_of
 from supervisor._state.records import KeptCall
 from supervisor._wire.named import BadName
 from supervisor._wire.page import Page
@@ -124,13 +125,13 @@ def _find_stage(config: Config, kept: KeptCall) -> tuple[Stage | None, FileSink 
 def _columns_of(config: Config, folder: Path) -> Format:
     """The sink's format, as far as what is written shows it."""
     columns = format_of(config)()
-    if (output := output_of(config)) is not None:
+    if (output := output_of(config, folder)) is not None:
         with open_store(folder) as store:
             output = partial_of(output) if store.job().is_replacing else output
-        drafts = [] if output.commits_only_whole else files_of(output, drafts=True)
-        for path in (each for each in [*files_of(output), *drafts][-1:] if each.stat().st_size):
+        drafts = output.shards.find(drafts=True) if output.is_sharded and not output.commits_only_whole else []
+        for path, (size, _) in signatures_of([*output.files(), *map(output.shards.draft, drafts)][-1:]).items():
             with suppress(ValueError):  # it has other columns than the file now names, or is cut short
-                columns.go_on_from(str(path))
+                columns.go_on_from(path) if size else None
     return columns
 
 

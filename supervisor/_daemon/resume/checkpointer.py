@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from supervisor._child.formats.sinks.shards import ShardNames
 from supervisor._config.config import Config
 from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import Chunk, Origins, source_index
@@ -197,6 +196,12 @@ class Checkpointer:
         if self._commits_at_standstills:
             self._timer.cancel()
             await self._commit_at_rest()
+
+    async def upload_the_rest(self) -> None:
+        """After `finish`. It may take longer than `close` has."""
+        if self._is_following and self._output is not None and self._output.upload is not None:
+            self._catch_up()
+            await asyncio.wait([self._saving if self._commits_at_standstills and self._saving else self.save()])
 
     async def commit_redone(self) -> None:
         """In one transaction, so that their results are in the sink's file if and only if they have left the state."""
@@ -423,6 +428,5 @@ class Checkpointer:
 
 def _finish(output: Output, first: int, count: int) -> int:
     """Give committed shards their names."""
-    for number in range(first, count):
-        ShardNames(str(output.path)).finish(number)
+    output.shards.finish(range(first, count))
     return count

@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from supervisor._child.formats.sinks.shards import ShardNames
+from supervisor._child.formats.storage import is_address
 from supervisor._child.own_code import code_as_it_is
 from supervisor._config.config import Config
-from supervisor._config.formats import SINKS, FileSink
+from supervisor._config.formats import FileSink
 from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.changed_job import changed_settings, refusal_of_changes
 from supervisor._core.failure.wording import some
 from supervisor._core.report import Totals
 from supervisor._daemon.resume.changes import digest, settings_of
 from supervisor._daemon.resume.memories import note_dropped
+from supervisor._daemon.resume.outputs import dropped_output_of, output_of
 from supervisor._state.claim import Claim
 from supervisor._state.records import Checkpoint, Job, Memories, OtherOutput, Output, UnusableState, Update
 
@@ -33,23 +32,6 @@ class Start(NamedTuple):
     totals: Totals = Totals()
 
 
-def output_of(config: Config) -> Output | None:
-    """The sink's file, if it is one that can be cut back to a checkpoint."""
-    if not isinstance(config.sink, FileSink) or config.writes_stdout:
-        return None
-    path = config.folder / config.sink.path
-    path = Path(os.path.realpath(path.parent), path.name)  # a deployment may remove the folder that it was named from
-    sink = config.sink
-    traits = [
-        sink.codec and sink.codec.name,
-        sink.format != "jsonl" and sink.format,
-        sink.shard_rows and "shard",
-        "file",
-    ]
-    output = Output(path, " ".join(filter(None, traits)), bool(sink.shard_rows), SINKS[sink.format].commits_only_whole)  # type: ignore[arg-type]
-    return output if os.path.isfile(path) or not os.path.exists(path) else None
-
-
 def beginning_of(config: Config, output: Output | None) -> Checkpoint:
     """Its identity is that of whatever gives a position its meaning. It is stored, so its form can never change."""
     assert config.source is not None
@@ -64,7 +46,7 @@ def find_start(store: "Store", config: Config, claim: Claim | None, *, accepts_c
     assert config.source is not None
     job = store.job()
     is_replacing, is_daemon = _is_replacing(store, job, claim), config.source.watch or job.acknowledges
-    output = claim.partial if claim and is_replacing else output_of(config)
+    output = claim.partial if claim and is_replacing else output_of(config, store.path.parent)
     if (stored := _find_checkpoint(store, config, output)) is None:
         return Start(is_daemon=is_daemon)
     changed, gone = store.shards_not_as_written(output)
@@ -85,7 +67,7 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
     """Where redone items are appended. It is noted first, so that a kill cannot leave any of them there twice."""
     job = store.job()
     is_replacing = _is_replacing(store, job, claim)
-    output = claim.partial if claim and is_replacing else output_of(config)
+    output = claim.partial if claim and is_replacing else output_of(config, store.path.parent)
     _refuse_to_append_to(output)
     stored = store.checkpoint(output)
     if stored is None:
@@ -97,15 +79,15 @@ def find_end(store: "Store", config: Config, claim: Claim | None) -> Start:
         store.go_back_to(stored.position)
     code = code_as_it_is(job.code, config.folder)
     memories = store.memories.read()
-    if stored.identity is None and (dropped := output_of(replace(config, sink=config.dropped))) is not None:
+    if stored.identity is None and (dropped := dropped_output_of(config, store.path.parent)) is not None:
         _refuse_to_append_to(dropped)
         memories = memories._replace(leftovers=note_dropped(dropped, _found_in(dropped)) | {**memories.leftovers})
     return Start(stored, is_replacing, code=code, memories=memories, totals=store.memories.totals())
 
 
 def _refuse_to_append_to(output: Output | None) -> None:
-    if output is not None and output.commits_only_whole and not output.is_sharded:
-        raise UnusableState(f"nothing can be appended to {output.path}; give the sink shard_rows, and another name")
+    if output is not None and (output.commits_only_whole or output.upload) and not output.is_sharded:
+        raise UnusableState(f"nothing can be appended to {output.name}; give the sink shard_rows, and another name")
 
 
 def _is_replacing(store: "Store", job: Job, claim: Claim | None) -> bool:
@@ -118,17 +100,17 @@ def _find_checkpoint(store: "Store", config: Config, output: Output | None) -> C
         stored = store.checkpoint(output)
     except OtherOutput as error:
         assert isinstance(config.sink, FileSink)
-        if config.typed in (None, config.file) or os.path.isabs(config.sink.path):
+        if config.typed in (None, config.file) or os.path.isabs(config.sink.path) or is_address(config.sink.path):
             raise
         raise UnusableState(
             f"{error}. If a link on the way to {config.typed} has been moved, {config.sink.path!r} has moved with it: "
             f"set the sink's {config.sink.format} to the absolute path of the earlier file"
         ) from None
     if stored is None or stored.identity is None:
-        if (output := output_of(config)) is not None and not (found := _found_in(output)).is_empty:
+        if (output := output_of(config, store.path.parent)) is not None and not (found := _found_in(output)).is_empty:
             held = "shards" if output.is_sharded else f"{found.size:,} bytes"
             raise UnusableState(
-                f"{output.path} has {held}, and the state in {store.path} knows of no run to resume; "
+                f"{output.name} has {held}, and the state in {store.path} knows of no run to resume; "
                 "give the right --state-dir, or replace the file with --fresh"
             )
         return None
@@ -143,10 +125,10 @@ def _find_checkpoint(store: "Store", config: Config, output: Output | None) -> C
 def _changes_in_shards(output: Output | None, changed: list[int], gone: list[int]) -> Iterator[str]:
     for numbers, what in ((changed, "are not as they were written"), (gone, "are gone")):
         if numbers and output is not None:
-            yield f"committed shards {what}: {some(list(map(ShardNames(str(output.path)).final, numbers)))}"
+            yield f"committed shards {what}: {some(list(map(output.shards.final, numbers)))}"
 
 
 def _found_in(output: Output | None) -> Written:
     if output is not None and output.is_sharded:
-        return Written(shard=max(ShardNames(str(output.path)).find(), default=-1) + 1)
+        return Written(shard=max(output.shards.find(), default=-1) + 1)
     return Written(size=output.path.stat().st_size if output is not None and output.path.exists() else 0)

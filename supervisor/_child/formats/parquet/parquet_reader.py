@@ -17,6 +17,7 @@ from supervisor._child.formats.storage import StoreError, storage_of
 from supervisor._core.limits import MIB
 from supervisor._core.migrations import parquet_line_as_it_was
 from supervisor._wire.named import suggestion
+from supervisor._wire.notes import without_secrets
 
 _MOST_ROWS, _MOST_BYTES = 1024, 4 * MIB  # at a time
 _ALL = slice(0, None)  # row groups
@@ -53,7 +54,7 @@ def schema_of(path: str, columns: list[str] | None = None) -> Any:
             with storage_of(each).open(each) as stream:
                 fields = _Table(stream, partition, columns).schema()
         except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise BadInput(f"{each}: cannot be read as Parquet: {error}") from None
+            raise BadInput(f"{without_secrets(each)}: cannot be read as Parquet: {error}") from None
         for field in fields:
             alike.setdefault(field.name, []).append(pyarrow.schema([field]))
     united = []

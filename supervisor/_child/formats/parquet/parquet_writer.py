@@ -15,6 +15,7 @@ from supervisor._child.formats.parquet.parquet_types import cast_table
 from supervisor._child.formats.sinks.output_file import File
 from supervisor._child.formats.sinks.shards import FIRST_SEAL, WholeShards, seal_of
 from supervisor._child.formats.sinks.writing import Format
+from supervisor._child.formats.storage import storage_of
 from supervisor._core.limits import MIB
 
 _GROUP_ROWS, _GROUP_BYTES = 65536, 16 * MIB
@@ -32,7 +33,8 @@ class RowGroups(Format):
         self._schema_of_first: Any = None
 
     def go_on_from(self, path: str) -> None:
-        written = pyarrow.parquet.read_schema(path)
+        with storage_of(path).open(path) as file:
+            written = pyarrow.parquet.read_schema(file)
         if self._named is None:  # the latest shard's holds the rows of all
             self._columns.schema = written.remove_metadata()
         elif written != as_stored(self._named):

@@ -7,7 +7,9 @@ from typing import Any
 
 from supervisor._child.formats.compression import Codec
 from supervisor._child.formats.sinks.output_file import File
-from supervisor._child.formats.sinks.shards import ShardNames, WholeShards
+from supervisor._child.formats.sinks.shards import WholeShards
+from supervisor._child.formats.sinks.uploading import Upload, names_of
+from supervisor._child.formats.storage import storage_of
 from supervisor._core.dataflow.writes import End, Receipt, Written
 from supervisor._wire import items
 
@@ -64,12 +66,18 @@ class ShardedSink:
     """If it `is_committed`, the supervisor names a shard after the commit, so one that has its name keeps its rows."""
 
     def __init__(
-        self, target: str, keep: Written, codec: Codec | None, make_format: Callable[[], Format], is_committed: bool
+        self,
+        target: str,
+        keep: Written,
+        codec: Codec | None,
+        make_format: Callable[[], Format],
+        is_committed: bool,
+        upload: Upload | None = None,
     ) -> None:
         self._format = make_format()
         self._codec = codec
         self._is_committed = is_committed
-        self._names = ShardNames(target)
+        self._names = names_of(target, upload)
         self._whole = WholeShards(self._names, keep.shard)
         self._file = File(self._names.draft(keep.shard), keep.size, codec) if keep.size else None
         self._rows = keep.rows
@@ -95,12 +103,11 @@ class ShardedSink:
     def _go_back_to(self, keep: Written) -> None:
         for number in self._names.find(drafts=True):
             if number < keep.shard:
-                self._names.finish(number)
+                self._names.finish([number])
             elif number > keep.shard or not keep.size:
                 os.unlink(self._names.draft(number))
-        for number in self._names.find():
-            if number >= keep.shard:
-                os.unlink(self._names.final(number))
+        if later := [self._names.final(number) for number in self._names.find() if number >= keep.shard]:
+            storage_of(later[0]).remove(later)
         with suppress(FileNotFoundError):
             os.unlink(self._names.spare)
 
@@ -111,8 +118,7 @@ class ShardedSink:
     def _end_shard(self, file: File) -> None:
         self._format.end(file)
         file.close(syncs=self._is_committed)
-        if not self._is_committed:
-            self._names.finish(self._whole.count)
+        self._names.keep_pace() if self._is_committed else self._names.finish([self._whole.count])
         self._whole.add(file.size)
         self._file, self._rows = None, 0
 

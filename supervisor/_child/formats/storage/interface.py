@@ -5,13 +5,12 @@ import io
 import os
 from collections.abc import Sequence
 
-from supervisor._core.failure.hiding import hide
-from supervisor._wire.notes import Signature
+from supervisor._wire.notes import Signature, without_secrets
 
 
 class InputChanged(Exception):
     def __init__(self, path: str) -> None:
-        name = "standard input" if path == "-" else hide(path)
+        name = "standard input" if path == "-" else without_secrets(path)
         super().__init__(f"{name} was cut or overwritten during the run; an input may only be appended to")
 
 
@@ -61,8 +60,8 @@ class Storage:
 
 
 def missing(path: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), hide(path))
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), without_secrets(path))
 
 
 def _read_only(path: str) -> StoreError:
-    return StoreError(f"{hide(path)}: {path.partition(':')[0]}:// can only be read")
+    return StoreError(f"{without_secrets(path)}: {path.partition(':')[0]}:// can only be read")

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from supervisor._child.formats.storage.interface import InputChanged, Storage, StoreError, missing
-from supervisor._child.formats.storage.remote_file import Interrupted, Pieces, RemoteFile, number_for
+from supervisor._child.formats.storage.remote_file import Interrupted, Pieces, RemoteFile, number_for, patiently
 from supervisor._child.imports import import_own
 from supervisor._core.failure.hiding import hide
 from supervisor._core.failure.secret_values import secrets_in
@@ -38,12 +38,13 @@ class ObjectStore(Storage):
     def files_in(self, folder: str, *, deep: bool = False) -> dict[str, Signature]:
         with suppress(FileNotFoundError), self._asking(folder) as store:
             key = store._strip_protocol(folder).rstrip("/")
-            listed = store.find(key, detail=True).values() if deep else store.ls(key, detail=True)
-            files = ((each["name"], each) for each in listed if each["type"] == "file")
+            listed = (
+                store.find(key, detail=True) if deep else {each["name"]: each for each in store.ls(key, detail=True)}
+            )
             return {
-                name[len(key) + 1 :]: _signature_in(facts)
-                for name, facts in files
-                if name.startswith(f"{key}/") and not name.endswith("/")  # which marks a folder
+                name[len(key) + 1 :]: _signature_in(listed[name])
+                for name in listed
+                if name.startswith(f"{key}/") and not name.endswith("/") and listed[name]["type"] == "file"
             }
         return {}
 
@@ -73,6 +74,11 @@ class ObjectStore(Storage):
         def copy(pair: tuple[str, str]) -> None:
             with self._asking(pair[0]) as store:
                 store.cp_file(*map(store._strip_protocol, pair))
+            patiently(partial(check, *pair))
+
+        def check(path: str, target: str) -> None:
+            if self._facts(path).get("size") != self._facts(target).get("size"):  # Azure's copy may only have begun
+                raise Interrupted(f"{target} has not become a whole copy of {path}")
 
         _at_once(copy, pairs)
         self.remove([path for path, _ in pairs])
@@ -96,7 +102,7 @@ class ObjectStore(Storage):
                 if self.signature(path) != expected:
                     raise InputChanged(path) from None
             if len(piece) != end - start:
-                raise Interrupted(f"{hide(path)}: the store sent {len(piece):,} bytes in place of {end - start:,}")
+                raise Interrupted(f"{path}: the store sent {len(piece):,} bytes in place of {end - start:,}")
             yield piece
             start, count = end, min(2 * count, _LARGEST_PIECE)
 
@@ -120,7 +126,8 @@ class ObjectStore(Storage):
             raise missing(path) from None
         except Exception as error:
             secrets = secrets_in([dict(os.environ), self._fsspec.config.conf])
-            kind = StoreError if isinstance(error, PermissionError) else Interrupted
+            is_refused = isinstance(error, PermissionError) or "Credential" in type(error).__name__
+            kind = StoreError if is_refused else Interrupted
             raise kind(hide(f"{path}: {type(error).__name__}: {error}", secrets)) from None
 
 

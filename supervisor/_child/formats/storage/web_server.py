@@ -11,7 +11,7 @@ from supervisor._child.formats.storage.remote_file import Interrupted, Pieces, R
 from supervisor._child.imports import import_own
 from supervisor._core.failure.hiding import hide
 from supervisor._core.limits import MIB
-from supervisor._wire.notes import Signature
+from supervisor._wire.notes import Signature, without_secrets
 
 _SILENT_SECONDS = 60.0
 _UNKNOWN_SIZE = -1
@@ -22,7 +22,7 @@ class WebServer(Storage):
     is_read_only = True
 
     def files_in(self, folder: str, *, deep: bool = False) -> dict[str, Signature]:
-        raise StoreError(f"{hide(folder)}: a web server's files cannot be listed; name one file")
+        raise StoreError(f"{without_secrets(folder)}: a web server's files cannot be listed; name one file")
 
     def signature(self, path: str) -> Signature | None:
         def ask() -> Signature:
@@ -42,7 +42,9 @@ class WebServer(Storage):
 
         def size() -> int:
             if expected[0] == _UNKNOWN_SIZE:
-                raise StoreError(f"{hide(path)}: the server does not tell the file's size; download it first")
+                raise StoreError(
+                    f"{without_secrets(path)}: the server does not tell the file's size; download it first"
+                )
             return expected[0]
 
         return io.BufferedReader(RemoteFile(partial(_pieces, path, expected), size))
@@ -60,7 +62,7 @@ def _pieces(address: str, expected: Signature, start: int) -> Pieces:
             if (offset := offset + len(piece)) > start:
                 yield piece[max(len(piece) - (offset - start), 0) :]
     if offset < max(size, start):
-        raise Interrupted(f"{hide(address)}: the connection was cut after {offset:,} bytes")
+        raise Interrupted(f"{without_secrets(address)}: the connection was cut after {offset:,} bytes")
 
 
 @contextmanager
@@ -77,11 +79,11 @@ def _response(address: str, start: int) -> Iterator[Any]:
         if error.code in (404, 410):
             raise missing(address) from None
         kind = Interrupted if error.code in _PASSING_STATUSES else StoreError
-        raise kind(hide(f"{address}: the server answers {error.code} {error.reason}")) from None
+        raise kind(f"{without_secrets(address)}: the server answers {error.code} {error.reason}") from None
     except (OSError, ValueError, import_own("http.client").HTTPException) as error:
         reason = error.reason if isinstance(error, errors.URLError) else error
         kind = StoreError if isinstance(reason, ValueError | str) else Interrupted  # as is a bad certificate
-        raise kind(hide(f"{address}: {type(reason).__name__}: {reason}")) from None
+        raise kind(hide(f"{without_secrets(address)}: {type(reason).__name__}: {reason}")) from None
 
 
 def _request_for(address: str) -> Any:
