@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from supervisor._child.formats import csv_reader, resuming, sources, taking, watching
+from supervisor._child.formats.committed_files import progress_in
 from supervisor._child.formats.compression import Codec
 from supervisor._child.formats.parquet import parquet_reader, parquet_sink
 from supervisor._child.formats.reading import Bookmark, Reading
@@ -92,7 +93,8 @@ def _open_files(source: Source, bookmark: Bookmark | None, database: str) -> Ope
     return partial(read, source.path, position, database if bookmark else None, source.retake_changed)
 
 
-def _open_file(read: Callable[..., Any], source: Source, bookmark: Bookmark | None, _: str) -> Opened:
+def _open_file(read: Callable[..., Any], source: Source, bookmark: Bookmark | None, database: str) -> Opened:
+    bookmark = bookmark and bookmark._replace(files=partial(progress_in, database), settings=repr(source.options))
     return partial(read, source.path, Reading(bookmark, source.max_skipped, tells_places=True), **source.options)
 
 
@@ -106,7 +108,7 @@ SOURCES = {
         "file",
         partial(_open_file, csv_reader.rows),
     ),
-    "parquet": SourceFormat({"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)),
+    "parquet": SourceFormat(SKIPPING_KEYS | {"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)),
 }
 SINKS = {
     "jsonl": SinkFormat({}, jsonl_writer.Lines, jsonl_writer.load_encoder),

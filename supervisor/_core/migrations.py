@@ -77,6 +77,16 @@ STATE_STEPS = (
     """
     ALTER TABLE progress ADD COLUMN sink_rows INTEGER;  -- in the open shard
     ALTER TABLE kept_calls ADD COLUMN part BLOB;        -- the name of its part, if the job runs in parts
+    ALTER TABLE kept_calls ADD COLUMN file BLOB;        -- of a malformed line, or of the first of a damaged file's rest
+    ALTER TABLE kept_calls ADD COLUMN line INTEGER;     -- its number in that
+    CREATE INDEX kept_calls_by_file ON kept_calls (file) WHERE file IS NOT NULL;
+    CREATE TABLE read_files (               -- of a source of rows. While it is empty, progress.source_lines counts
+        name BLOB PRIMARY KEY,
+        lines INTEGER NOT NULL,             -- up to its last committed item
+        checksum INTEGER NOT NULL,          -- as progress.source_checksum
+        first_line INTEGER,                 -- the same, of the first line that is not blank
+        version INTEGER                     -- a digest of its size and times, if it has nothing more
+    ) WITHOUT ROWID;
     UPDATE progress SET sink_rows = sink_size % (1 << 40) != 0;
     CREATE TABLE job (
         id INTEGER PRIMARY KEY CHECK (id = 1),

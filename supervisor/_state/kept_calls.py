@@ -66,10 +66,11 @@ class KeptCalls:
 
     def add(self, verdict: str, call: KeptCall, run: int) -> None:
         row = (verdict, call.stage and printable(call.stage), call.position, json.dumps(asdict(call.failure)))
+        place = (call.part, *(call.line or (None, None)))
         number = self._db.execute(
-            "INSERT INTO kept_calls (verdict, stage, position, failure, at, fate, is_earlier, run, part) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*row, call.at, call.fate, call.is_earlier, run if call.is_only_here else None, _encoded(call.part)),
+            "INSERT INTO kept_calls (verdict, stage, position, failure, at, fate, is_earlier, run, part, file, line) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*row, call.at, call.fate, call.is_earlier, run if call.is_only_here else None, *map(_encoded, place)),
         ).lastrowid
         self._db.executemany(
             "INSERT INTO kept_parts (call, item, part, origin, data) VALUES (?, ?, ?, ?, ?)",

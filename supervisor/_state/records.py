@@ -11,11 +11,11 @@ from supervisor._core.dataflow.writes import Written
 from supervisor._core.failure.changed_job import Settings
 from supervisor._core.refusal import BadRequest
 from supervisor._core.report import Failure, Totals
-from supervisor._wire.notes import Signature
+from supervisor._wire.notes import FileProgress, Signature
 
 DATABASE = "state.db"
 
-Fate = Literal["acknowledged", "rejected", "moved"]  # why a source will not give a skipped item again
+Fate = Literal["acknowledged", "rejected", "moved", "damaged"]  # why a source does not give a skipped item again
 Skipped = Sequence[tuple[int, str | None, str | None]]  # ids, each with its stage and its fate
 
 
@@ -113,6 +113,7 @@ class KeptCall(NamedTuple):
     is_earlier: bool = False  # its position is not of today's count
     is_only_here: bool = False  # the run's findings will let go of its failure
     part: str | None = None  # if the job runs in parts
+    line: tuple[str, int] | None = None  # its file and number, if it is malformed or stands for a damaged file's rest
 
 
 class Move(NamedTuple):
@@ -145,6 +146,7 @@ class Update(NamedTuple):
     acknowledges: bool = False
     totals: Totals | None = None
     memories: Memories | None = None
+    progress: Sequence[FileProgress] = ()
 
 
 class RunRecord(NamedTuple):

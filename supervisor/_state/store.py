@@ -21,6 +21,7 @@ from supervisor._state.database import Damaged
 from supervisor._state.kept_calls import KeptCalls, from_json
 from supervisor._state.memory_tables import MemoryTables
 from supervisor._state.moves import make_moves, note_moves
+from supervisor._state.read_files import ReadFiles
 from supervisor._state.records import (
     Checkpoint,
     Job,
@@ -47,6 +48,7 @@ class Store:
         self._run = 0
         self.kept = KeptCalls(self._db)
         self.memories = MemoryTables(self._db)
+        self.read_files = ReadFiles(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -208,13 +210,14 @@ class Store:
     ) -> int:
         """Returns how many skips are forgotten. Unless it `is_asked_for`, those stay that would not come again."""
         with self._db as db:
-            for table in ("progress", "files", "signed_files", "landmarks", "shards"):
+            for table in ("progress", "files", "signed_files", "read_files", "landmarks", "shards"):
                 db.execute(f"DELETE FROM {table}")
             self.memories.clear()
             db.execute("UPDATE job SET acknowledges = 0, finished_at = NULL, code = '{}'")
             self._set_job(settings, is_replacing)
             is_unmoved = "fate = 'moved' AND id NOT IN (SELECT call FROM kept_files WHERE has_moved)"
-            change = f"DELETE FROM kept_calls WHERE verdict = 'skipped' AND (? OR fate IS NULL OR {is_unmoved})"
+            comes_again = f"fate IS NULL OR fate = 'damaged' OR {is_unmoved}"
+            change = f"DELETE FROM kept_calls WHERE verdict = 'skipped' AND (? OR {comes_again})"
             forgotten = db.execute(change, [is_asked_for]).rowcount
             db.execute("UPDATE kept_calls SET is_earlier = 1 WHERE NOT is_earlier")
             if checkpoint is not None:
@@ -232,9 +235,8 @@ class Store:
         """What was skipped from here on is about to be tried again."""
         with self._db as db:
             db.executemany("DELETE FROM shards WHERE number = ?", ([each] for each in forgotten_shards))
-            db.execute(
-                "DELETE FROM kept_calls WHERE verdict = 'skipped' AND position >= ? AND NOT is_earlier", [position]
-            )
+            is_later = "position >= ? AND NOT is_earlier AND file IS NULL"  # a line goes by its own file's progress
+            db.execute(f"DELETE FROM kept_calls WHERE verdict = 'skipped' AND {is_later}", [position])
 
     def apply(self, update: Update, output: Output | None) -> None:
         checkpoint, sink_checksum = update.checkpoint, 0
@@ -264,6 +266,7 @@ class Store:
                     db.execute("REPLACE INTO signed_files VALUES (?, ?, ?)", [name, *signature])
             for call in update.skipped:
                 self.kept.add("skipped", call, self._run)
+            self.read_files.write(update.progress)
             note_moves(db, moves := [*update.moves, *self.kept.remove_redone(update.redone, self._run)])
         if moves:
             self.finish_moves()

@@ -3,12 +3,15 @@
 import os
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
-LINES = 1  # index of the first item, lines before these, their checksum, the text
-MALFORMED = 2  # index of the next item, line number, the line, what is wrong with it, what to show of it
+LINES = 1  # index of the first item, the file's progress before these lines, their text
+MALFORMED = 2  # index of the next item, line number, the line, what is wrong with it, what to show of it, its file,
+# and whether it stands for the rest of that
 FILE = 3  # the position from which it counts as committed, its path, its signature
 VANISHED = 4  # paths that were items and are gone
 PLACES = 7  # index of the first item, its file, "line" or "row", the first's number or else each one's
+READ = 8  # the position from which they count as committed, and the progress of some files
 
 # The other way, to a source that watches.
 MOVED = 5  # paths with their signatures, whose names are free again
@@ -16,6 +19,20 @@ NEW_FOLDER = 6  # a reload has led here, and the old one may be removed
 
 Places = tuple[int, str, str, int | list[int]]  # the fields of PLACES
 Signature = tuple[int, int]  # a file's size, and its time in nanoseconds or a number for its version in a store
+
+
+class FileProgress(NamedTuple):
+    """The first lines of one file."""
+
+    name: str
+    lines: int = 0
+    checksum: int = 0
+    first_line: int | None = None  # the checksum of the first that is not blank
+    version: int | None = None  # of the file, if it has no more items and need not be read while that stays
+    earlier_name: str | None = None
+
+    def after(self, lines: Sequence[str]) -> "FileProgress":
+        return self._replace(lines=self.lines + len(lines), checksum=checksum(text_of(lines), self.checksum))
 
 
 def signature_of(path: str) -> Signature | None:

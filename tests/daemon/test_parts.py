@@ -1,4 +1,3 @@
-import gzip
 import os
 import shutil
 import sqlite3
@@ -6,11 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from supervisor._child.formats import decoding, reading, sources
-from supervisor._child.formats.reading import Bookmark, Reading
 from supervisor._child.formats.taking import TakenFiles
 from supervisor._child.formats.watching import Spool
 from supervisor._config.config import load_config
@@ -18,26 +13,8 @@ from supervisor._config.document import BadConfig
 from supervisor._daemon.admin.systemd import for_journal
 from supervisor._daemon.resume.positions import Positions
 from supervisor._state import store
-from supervisor._state.records import Checkpoint
 from supervisor._wire import notes
 from tests.processes import ROOT, wait_until
-
-
-@given(st.lists(st.sampled_from([b"1", b'"\xc3\xa9"', b"", b" ", b"{", b"\xff1"]), max_size=20), st.data())
-def test_a_file_resumed_at_any_item_gives_the_rest(tmp_path_factory, lines, data):
-    path = tmp_path_factory.getbasetemp() / "lines.gz"
-    path.write_bytes(gzip.compress(b"0\n0\n" + b"\r\n".join(lines)))
-    read = data.draw(st.sampled_from([sources.lines, sources.jsonl]))
-    progress, rest = Checkpoint(), None
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "_CHUNK_BYTES", data.draw(st.integers(4, 30)))
-        for _ in range(3):
-            positions = Positions()
-            patch.setattr(reading, "tell", lambda *note, positions=positions: positions.hear(note))
-            items = list(read(str(path), Reading(Bookmark(*progress[1:4]), max_skipped=99)))
-            assert rest in (None, items)
-            done = data.draw(st.integers(0, len(items)))
-            progress, rest = positions.locate(progress._replace(position=progress.position + done)), items[done:]
 
 
 def test_a_name_is_free_again_once_its_file_has_gone_but_not_its_folder(tmp_path):

@@ -17,9 +17,9 @@ CREATE TABLE kept_calls (
         stage TEXT,                         -- null for a malformed line
         position INTEGER NOT NULL,
         failure TEXT NOT NULL               -- JSON, as in a report
-    , at TEXT, fate TEXT, is_earlier INTEGER NOT NULL DEFAULT 0, run INTEGER, part BLOB);
-INSERT INTO "kept_calls" VALUES(1,'skipped','fail_at_3',3,'{"process": "worker process 0", "stage": "fail_at_3", "rank": null, "host": "host", "pid": 5611, "kind": "exception", "type": "ValueError", "message": "oops\n<0>READY=1", "traceback": "Traceback (most recent call last):\n  File \"/srv/job/jobs.py\", line 116, in fail_at_3\n    raise ValueError(\"oops\\n<0>READY=1\")\nValueError: oops\n<0>READY=1\n", "item_index": 3, "item": "3", "exit_code": null, "signal": null, "log_tail": [], "error_lines": [], "consequence": false, "ray_node": null, "place": null}','2026-12-30T04:34:02Z',NULL,0,NULL,NULL);
-INSERT INTO "kept_calls" VALUES(2,'failed','fail_at_6',6,'{"process": "worker process 1", "stage": "fail_at_6", "rank": null, "host": "host", "pid": 5612, "kind": "exception", "type": "KeyError", "message": "''item 6''", "traceback": "Traceback (most recent call last):\n  File \"/srv/job/jobs.py\", line 122, in fail_at_6\n    raise KeyError(f\"item {supervisor.current().item_index}\")\nKeyError: ''item 6''\n", "item_index": 6, "item": "6", "exit_code": 1, "signal": null, "log_tail": [], "error_lines": [], "consequence": false, "ray_node": null, "place": null}','2026-12-30T04:34:02Z',NULL,0,NULL,NULL);
+    , at TEXT, fate TEXT, is_earlier INTEGER NOT NULL DEFAULT 0, run INTEGER, part BLOB, file BLOB, line INTEGER);
+INSERT INTO "kept_calls" VALUES(1,'skipped','fail_at_3',3,'{"process": "worker process 0", "stage": "fail_at_3", "rank": null, "host": "host", "pid": 5611, "kind": "exception", "type": "ValueError", "message": "oops\n<0>READY=1", "traceback": "Traceback (most recent call last):\n  File \"/srv/job/jobs.py\", line 116, in fail_at_3\n    raise ValueError(\"oops\\n<0>READY=1\")\nValueError: oops\n<0>READY=1\n", "item_index": 3, "item": "3", "exit_code": null, "signal": null, "log_tail": [], "error_lines": [], "consequence": false, "ray_node": null, "place": null}','2026-12-30T04:34:02Z',NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "kept_calls" VALUES(2,'failed','fail_at_6',6,'{"process": "worker process 1", "stage": "fail_at_6", "rank": null, "host": "host", "pid": 5612, "kind": "exception", "type": "KeyError", "message": "''item 6''", "traceback": "Traceback (most recent call last):\n  File \"/srv/job/jobs.py\", line 122, in fail_at_6\n    raise KeyError(f\"item {supervisor.current().item_index}\")\nKeyError: ''item 6''\n", "item_index": 6, "item": "6", "exit_code": 1, "signal": null, "log_tail": [], "error_lines": [], "consequence": false, "ray_node": null, "place": null}','2026-12-30T04:34:02Z',NULL,0,NULL,NULL,NULL,NULL);
 CREATE TABLE kept_files (               -- those that a kept call comes from, if the source moves files
         call INTEGER NOT NULL REFERENCES kept_calls ON DELETE CASCADE,
         position INTEGER NOT NULL,
@@ -91,6 +91,13 @@ CREATE TABLE progress (
         checksum INTEGER NOT NULL           -- CRC-32 of the six above, joined by spaces
     , sink_rows INTEGER);
 INSERT INTO "progress" VALUES(1,'call 3342a0dc to shard file',6,6,820760394,3298534883328,0,628348319,0);
+CREATE TABLE read_files (               -- of a source of rows. While it is empty, progress.source_lines counts
+        name BLOB PRIMARY KEY,
+        lines INTEGER NOT NULL,             -- up to its last committed item
+        checksum INTEGER NOT NULL,          -- as progress.source_checksum
+        first_line INTEGER,                 -- the same, of the first line that is not blank
+        version INTEGER                     -- a digest of its size and times, if it has nothing more
+    ) WITHOUT ROWID;
 CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT NOT NULL,
@@ -236,6 +243,7 @@ CREATE TABLE signed_files (             -- as `files`, which now has only the pa
         size INTEGER NOT NULL,
         modified INTEGER NOT NULL           -- nanoseconds
     ) WITHOUT ROWID;
+CREATE INDEX kept_calls_by_file ON kept_calls (file) WHERE file IS NOT NULL;
 CREATE INDEX kept_calls_in_order ON kept_calls (verdict, position);
 CREATE INDEX kept_files_by_place ON kept_files (place);
 DELETE FROM "sqlite_sequence";

@@ -55,10 +55,13 @@ class _File:
                     self._block = self._block._replace(first=number + 1, lines=[], rows=[])
         except Ambiguous as error:
             raise self._block.bad(error.row, str(error)) from None
+        except BadInput:
+            yield self._block
+            raise
         except csv.Error as error:
             yield self._block
             hint = "; or set delimiter" if self._dialect.delimiter is None else ""
-            raise self._block.bad(
+            raise self._block.damaged(
                 number + 1, f"a quotation mark is out of place or never closed ({error}){hint}"
             ) from None
         yield self._block
@@ -68,7 +71,7 @@ class _File:
     def _lists_of_lines(self) -> Iterator[list[str]]:
         for block in lines_in(self._file, self._dialect.encoding, keeps_ends=True):
             if block.problem:
-                raise block.bad(block.first, block.problem)
+                raise block.damaged(block.first, block.problem)
             yield block.lines
 
     def _start_of(self, lists: Iterator[list[str]]) -> list[str]:

@@ -41,6 +41,7 @@ class InputFile:
 
     def __init__(self, path: str, signature: Signature | None = None) -> None:
         self.path = path
+        self.was_being_written = False
         self._signature = signature
         self._target = 0 if path == STANDARD_STREAM else path
         self._outline: _Outline | None = None
@@ -78,7 +79,9 @@ class InputFile:
         descriptor = stream.fileno()
         # Standard input may be open for writing itself, as a temporary file is.
         may_ask = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
-        return (may_ask and has_writer(descriptor)) or os.fstat(descriptor).st_size > self._outline.size
+        is_open = may_ask and has_writer(descriptor)
+        self.was_being_written = is_open or os.fstat(descriptor).st_size > self._outline.size
+        return self.was_being_written
 
     def _opened(self) -> io.FileIO:
         return io.FileIO(self._target, closefd=self.path != STANDARD_STREAM)

@@ -1,29 +1,35 @@
 """One pass over the lines or rows of files: where it starts, and what becomes of one that is no item.
 
-The files count as one long text, in which each row has a line that stands for it.
+Each row has a line that stands for it, and a file's progress is a count of those lines, with their checksum.
 """
 
 import logging
 import os
 import select
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from supervisor._child import context
+from supervisor._child.formats.committed_files import GoneFiles, checksum_of_first, split_by_file, version_of
 from supervisor._child.formats.input_file import STANDARD_STREAM as STANDARD_STREAM
 from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.listing import LEFT_OUT, Listing, has_wildcard
+from supervisor._child.formats.storage.addresses import is_address, is_on_the_web, signatures_of
 from supervisor._child.stopping import stopper
 from supervisor._wire import notes
 from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
 from supervisor._wire.named import BadName
+from supervisor._wire.notes import FileProgress
 
 
 class BadInput(ValueError):
     """An input file cannot be read as what it is said to be."""
 
     shown: str | None = None  # in place of the line, if only its reader can tell where that has secrets
+    is_damage = False  # the rest of the file cannot be read, and no other setting would help
 
 
 class Block(NamedTuple):
@@ -37,13 +43,20 @@ class Block(NamedTuple):
     def bad(self, number: int, problem: str) -> BadInput:
         return BadInput(f"{notes.place_of(self.path, self.unit, number)}: {problem}")
 
+    def damaged(self, number: int, problem: str) -> BadInput:
+        error = self.bad(number, problem)
+        error.is_damage = True
+        return error
+
 
 class Bookmark(NamedTuple):
-    """The committed part of the files."""
+    """The committed part of a source."""
 
     items: int = 0
-    lines: int = 0
+    lines: int = 0  # of a call source, or of the files as one text in an older state
     checksum: int = 0
+    files: Callable[[], Iterable[FileProgress]] = tuple  # for the source to call, as there may be very many
+    settings: str = ""  # by which its files are read
 
 
 class InLists:
@@ -58,6 +71,9 @@ class InLists:
         return items if self.parse is None else map(self.parse, items)
 
 
+Read = Callable[[InputFile], Iterator[Block]]
+
+
 class Reading:
     """With a `bookmark`, the pass starts there and tells the supervisor enough to make the next one."""
 
@@ -66,7 +82,7 @@ class Reading:
         self._skips_left = max_skipped
         self._tells_places = tells_places
         self._index = bookmark.items if bookmark else 0  # of the next item
-        self._lines_before = 0  # the present block
+        self._last_item = self._last_skip = 0  # their numbers in the present file
 
     @property
     def is_resumable(self) -> bool:
@@ -75,15 +91,35 @@ class Reading:
     def follow(
         self,
         pattern: str,
-        read: Callable[[InputFile], Iterator[Block]],
+        read: Read,
         *,
         paths: list[str] | None = None,
         older_form: Callable[[str], str] | None = None,
     ) -> Iterator[Block]:
-        """`older_form` gives a line as earlier releases had it, whose checksums count too."""
-        files = list(map(InputFile, paths or paths_of(pattern)))
-        blocks = chain.from_iterable(map(read, files))
-        return blocks if self._bookmark is None else self._after(self._bookmark, blocks, pattern, older_form)
+        """`older_form` gives a line as earlier releases had it."""
+        paths = paths or paths_of(pattern)
+        signatures = signatures_of(paths) if is_address(pattern) and not is_on_the_web(pattern) else {}
+        if (bookmark := self._bookmark) is None:
+            files = [InputFile(path, signatures.get(path)) for path in paths]
+            return chain.from_iterable(self._up_to_damage(file, read) for file in files)
+
+        known = {each.name: each for each in bookmark.files()}
+        if bookmark.lines and not known:
+            lines_of = {notes.without_secrets(path): partial(_lines_of, path, read) for path in paths}
+            if (split := split_by_file(bookmark.lines, bookmark.checksum, lines_of, older_form or str)) is None:
+                raise _changed(pattern, bookmark.lines)
+            tell(notes.READ, self._index, list(map(tuple, split)))
+            known = {each.name: each for each in split}
+        begun, new = [], []
+        for path in paths:
+            version = version_of(path, signatures.get(path), bookmark.settings)
+            if (done := known.pop(notes.without_secrets(path), None)) is None:
+                new.append((InputFile(path, signatures.get(path)), version))
+            elif version is None or version != done.version:
+                begun.append((InputFile(path, signatures.get(path)), version, done))
+        gone = GoneFiles(known.values())
+        recognised = ((file, version, self._earlier_progress(file, read, gone)) for file, version in new)
+        return chain.from_iterable(self._rest_of(*each, read) for each in chain(begun, recognised))
 
     def all_of(self, block: Block, items: list[Any]) -> list[Any]:
         """For a block whose every line is an item."""
@@ -100,40 +136,78 @@ class Reading:
             except BadInput as error:
                 yield self._announced(block, numbers, items)
                 numbers, items = [], []
-                if self._skips_left < 1:
-                    raise error from None
-                self._skips_left -= 1
-                tell(notes.MALFORMED, self._index, self._lines_before + place + 1, line, str(error), error.shown)
+                self._skip(error, block.path, block.first + place, line)
         yield self._announced(block, numbers, items)
 
     def _announced(self, block: Block, numbers: int | Sequence[int], items: list[Any]) -> list[Any]:
-        if items and self._tells_places:
-            tell(notes.PLACES, self._index, notes.without_secrets(block.path), block.unit, numbers)
+        if items:
+            self._last_item = numbers + len(items) - 1 if isinstance(numbers, int) else numbers[-1]
+            if self._tells_places:
+                tell(notes.PLACES, self._index, notes.without_secrets(block.path), block.unit, numbers)
         self._index += len(items)
         return items
 
-    def _after(
-        self, bookmark: Bookmark, blocks: Iterator[Block], path: str, older_form: Callable[[str], str] | None
-    ) -> Iterator[Block]:
-        checksum = older = 0
-        for block in blocks:
-            if (unchecked := bookmark.lines - self._lines_before) > 0:
-                old = block.lines[:unchecked]
+    def _skip(self, error: BadInput, path: str, number: int, line: str) -> None:
+        if self._skips_left < 1:
+            raise error from None
+        self._skips_left -= 1
+        self._last_skip = number
+        name = notes.without_secrets(path)
+        tell(notes.MALFORMED, self._index, number, line, str(error), error.shown, name, error.is_damage)
+
+    def _up_to_damage(self, file: InputFile, read: Read, committed: int = 0) -> Iterator[Block]:
+        count = 0
+        try:
+            for block in read(file):
+                count += len(block.lines)
+                yield block
+        except BadInput as error:
+            if not error.is_damage:
+                raise
+            if count < committed:
+                raise _changed(file.path, committed, f" ({error})") from None
+            self._skip(error, file.path, count + 1, f"the rest of {notes.without_secrets(file.path)}")
+        if count < committed:
+            raise _changed(file.path, committed)
+
+    def _earlier_progress(self, file: InputFile, read: Read, gone: GoneFiles) -> FileProgress:
+        name = notes.without_secrets(file.path)
+        if not gone or (done := gone.take_one_that_begins(_lines_of(file.path, read))) is None:
+            return FileProgress(name)
+        warn(f"{name} is taken for {done.name}, which is gone: it begins with the {done.lines:,} lines that are done")
+        tell(notes.READ, self._index, [(name, done.lines, done.checksum, done.first_line, None, done.name)])
+        return done._replace(name=name)
+
+    def _rest_of(self, file: InputFile, version: int | None, done: FileProgress, read: Read) -> Iterator[Block]:
+        """A file's committed part ends with an item, so that what is wrong after that can be put right."""
+        committed, checksum, first_line = done, 0, None
+        self._last_item = self._last_skip = 0
+        for block in self._up_to_damage(file, read, committed.lines):
+            first_line = checksum_of_first(block.lines) if first_line is None else first_line
+            if old := block.lines[: max(committed.lines - block.first + 1, 0)]:
                 checksum = notes.checksum(notes.text_of(old), checksum)
-                older = notes.checksum(notes.text_of(list(map(older_form, old))), older) if older_form else checksum
-                self._lines_before += len(old)
-                if self._lines_before == bookmark.lines and bookmark.checksum not in (checksum, older):
-                    raise _changed(path, bookmark)
                 rows = None if block.rows is None else block.rows[len(old) :]
                 block = block._replace(first=block.first + len(old), lines=block.lines[len(old) :], rows=rows)
+                if block.first > committed.lines and checksum != committed.checksum:
+                    raise _changed(file.path, committed.lines)
             if block.lines:
-                text = notes.text_of(block.lines)
-                tell(notes.LINES, self._index, self._lines_before, checksum, text)
+                before = FileProgress(done.name, block.first - 1, checksum, first_line)
+                tell(notes.LINES, self._index, tuple(before), text := notes.text_of(block.lines))
                 checksum = notes.checksum(text, checksum)
                 yield block
-                self._lines_before += len(block.lines)
-        if self._lines_before < bookmark.lines:
-            raise _changed(path, bookmark)
+                if (count := self._last_item - before.lines) == len(block.lines):
+                    done = before._replace(lines=self._last_item, checksum=checksum)
+                elif count > 0:
+                    done = before.after(block.lines[:count])
+        is_whole = self._last_skip <= done.lines and not file.was_being_written
+        tell(notes.READ, self._index, [tuple(done._replace(version=version if is_whole else None))])
+
+
+def _lines_of(path: str, read: Read) -> Iterator[str]:
+    """As far as they can be read. The pass itself tells why not further."""
+    with suppress(BadInput):
+        for block in read(InputFile(path)):
+            yield from block.lines
 
 
 def is_pattern(path: str, folder: str = "") -> bool:
@@ -150,9 +224,9 @@ def paths_of(pattern: str, *, warns: bool = True) -> list[str]:
     return paths
 
 
-def _changed(path: str, bookmark: Bookmark) -> BadName:
+def _changed(path: str, lines: int, how: str = "") -> BadName:
     return BadName(
-        f"resume: {path} has changed in the part that is done, up to line {bookmark.lines:,}; "
+        f"resume: {notes.without_secrets(path)} has changed in the part that is done, up to line {lines:,}{how}; "
         "put it back, or start over with --fresh"
     )
 

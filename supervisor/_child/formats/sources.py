@@ -117,7 +117,7 @@ def lines_in(
                 warn(f"{place_of(path, 'line', number)} is left out: it has no end yet, and is still being written")
                 unfinished = []
     except Unreadable as error:
-        raise Block(path, "line", number, []).bad(number, str(error)) from None
+        raise Block(path, "line", number, []).damaged(number, str(error)) from None
     if unfinished is not None:
         yield Block(path, "line", number, ["".join(unfinished)])
 

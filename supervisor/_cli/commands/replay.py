@@ -102,7 +102,8 @@ def _find_kept(folder: Path, number: int | None) -> KeptCall:
     if kept is None:
         raise BadRequest(f"nothing that is skipped has the id {number}; see `supervisor skipped`")
     if kept.stage is None:
-        raise BadRequest(f"{number} is a malformed line, which no stage has seen")
+        what = "the rest of a damaged file" if kept.fate == "damaged" else "a malformed line"
+        raise BadRequest(f"{number} is {what}, which no stage has seen")
     if not kept.items:
         raise CannotDo(f"item {kept.position} was too large to be kept")
     return kept

@@ -8,6 +8,7 @@ from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.failure.changed_job import Settings
 from supervisor._core.options import Stage
+from supervisor._wire.notes import without_secrets
 
 _SPELLING_KEYS = ("delimiter", "escape_formulas")  # a sink checks its columns itself
 
@@ -17,6 +18,8 @@ def settings_of(config: Config) -> Settings:
     assert config.source is not None
     settings = {f"stage {number}": _of_call(stage) for number, stage in enumerate(config.stages, 1)}
     settings["source"] = _digests(config.source.options, ("columns",))
+    if config.source.reads == "file":  # or another source's files would pass for new ones of this
+        settings["source"]["the path"] = digest(without_secrets(config.source.path))
     if isinstance(config.sink, FileSink):
         settings["sink"] = _digests(config.sink.options, _SPELLING_KEYS)
     elif config.sink is not None:

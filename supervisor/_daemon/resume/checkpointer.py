@@ -161,6 +161,8 @@ class Checkpointer:
         counts = (engine.flow.ledgers[-1].done, engine.group.findings.skipped_count)
         update = Update(*counts, checkpoint, files, skipped, redone, list(moves.values()), done, landmarks)
         update = update._replace(acknowledges=engine.acknowledgements is not None, memories=remembered)
+        if self._checkpoint is not None:
+            update = update._replace(progress=self._positions.take_progress(self._saved.position))
         if self._totals is not None and self._checkpoint is not None:
             if redone or remembered is not None or not self._commits_at_standstills:
                 self._totals.advance(math.inf if redone or remembered is not None else self._saved.position)
@@ -315,7 +317,7 @@ class Checkpointer:
         if latest is None or (latest.position, latest.written) == (saved.position, saved.written):
             return None, landmarks
         if self._checksums is None:
-            self._saved = self._positions.locate(latest)
+            self._saved = latest
         else:
             self._saved, landmarks = with_checksums(latest, saved, self._checksums)
         return self._saved, landmarks
@@ -421,7 +423,7 @@ class Checkpointer:
     def _hear(self, note: Message) -> None:
         self._positions.hear(note)
         if note[0] == notes.MALFORMED:
-            self.skips.note_malformed(note[1], *note[3:])
+            self.skips.note_malformed(*note[1:])
         if self._is_following and not self._timer.is_set:
             self._timer.set(_SAVE_SECONDS)
 

@@ -1,4 +1,4 @@
-"""From a position to what it means in the source: so many lines of a file, these paths, or these items."""
+"""From a position to what it means in the source: so many lines of each file, these paths, or these items."""
 
 import math
 from bisect import bisect_right
@@ -12,14 +12,14 @@ from supervisor._state.records import Checkpoint
 from supervisor._wire import notes
 from supervisor._wire.frames import Message
 from supervisor._wire.item_checksums import ChecksumReader, landmarks
-from supervisor._wire.notes import Signature
+from supervisor._wire.notes import FileProgress, Signature
 
 
 class _Lines(NamedTuple):
     first_index: int
-    lines_before: int
-    checksum_before: int
+    before: FileProgress
     text: bytes
+    malformed: set[int]
 
 
 class FileNote(NamedTuple):
@@ -33,16 +33,19 @@ class Positions:
 
     def __init__(self) -> None:
         self._blocks: deque[_Lines] = deque()
-        self._malformed: deque[int] = deque()
+        self._read: deque[tuple[int, FileProgress]] = deque()  # each with the position from which it holds
+        self._located = 0
         self._places: deque[notes.Places] = deque()
         self.keeps_places_from = math.inf  # for the items that a standstill has left over
         self._files: deque[FileNote] = deque()
 
     def hear(self, note: Message) -> None:
         if note[0] == notes.LINES:
-            self._blocks.append(_Lines(*note[1:]))
-        elif note[0] == notes.MALFORMED and self._blocks:
-            self._malformed.append(note[2])
+            self._blocks.append(_Lines(note[1], FileProgress(*note[2]), note[3], set()))
+        elif note[0] == notes.READ:
+            self._read.extend((note[1], FileProgress(*each)) for each in note[2])
+        elif note[0] == notes.MALFORMED and self._blocks and not note[-1]:  # a file's rest is in no block
+            self._blocks[-1].malformed.add(note[2])
         elif note[0] == notes.PLACES:
             self._places.append(note[1:])
         elif note[0] == notes.FILE:
@@ -71,8 +74,6 @@ class Positions:
             self._places.popleft()
         while len(self._blocks) > 1 and self._blocks[1].first_index < position:
             self._blocks.popleft()
-        while self._malformed and self._malformed[0] <= self._blocks[0].lines_before:
-            self._malformed.popleft()
 
     @property
     def has_files(self) -> bool:
@@ -90,17 +91,22 @@ class Positions:
         found = (file for file in self._files if file.position - 1 in wanted)
         return {file.position - 1: file.path for file in found}
 
-    def locate(self, checkpoint: Checkpoint) -> Checkpoint:
-        """The committed part ends with its last item, so that the line which failed can be put right."""
-        self.forget_before(checkpoint.position)
-        if not self._blocks or self._blocks[0].first_index >= checkpoint.position:
-            return checkpoint
-        block, malformed = self._blocks[0], set(self._malformed)
-        lines = block.text.decode(errors="surrogatepass").split("\n")
-        items = [n for n, line in enumerate(lines, 1) if line.strip() and block.lines_before + n not in malformed]
-        count = items[checkpoint.position - block.first_index - 1]
-        checksum = notes.checksum(notes.text_of(lines[:count]), block.checksum_before)
-        return checkpoint._replace(source_lines=block.lines_before + count, source_checksum=checksum)
+    def take_progress(self, position: int) -> list[FileProgress]:
+        """Of the files that have got further since the last call. Of two for one file, the later holds."""
+        self.forget_before(position)
+        taken = []
+        while self._read and self._read[0][0] <= position:
+            taken.append(self._read.popleft()[1])
+        if self._blocks and (block := self._blocks[0]).first_index < position != self._located:
+            lines = block.text.decode(errors="surrogatepass").split("\n")
+            items = [
+                n for n, line in enumerate(lines, 1) if line.strip() and block.before.lines + n not in block.malformed
+            ]
+            last = block.before.after(lines[: items[position - block.first_index - 1]])
+            if not any(each[:2] == last[:2] for each in taken):
+                taken.append(last)
+        self._located = position
+        return taken
 
 
 def with_checksums(

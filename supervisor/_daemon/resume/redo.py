@@ -36,7 +36,9 @@ def choose(skipped: Skipped, wanted: Sequence[int], stages: list[str]) -> Choice
     chosen = set(wanted)
     skipped = [each for each in skipped if not chosen or each[0] in chosen]
     remarks = []
-    if lines := sum(stage is None for _, stage, _ in skipped):
+    if files := sum(fate == "damaged" for *_, fate in skipped):
+        remarks.append(f"{counted(files, 'damaged file')} cannot be redone: a run reads the rest of one that is mended")
+    if lines := sum(stage is None and fate is None for _, stage, fate in skipped):
         remarks.append(f"{counted(lines, 'malformed line')} cannot be redone: they never became items")
     if rejected := sum(fate == "rejected" for *_, fate in skipped):
         remarks.append(f"{counted(rejected, 'rejected call')} cannot be redone: the source has taken those back")

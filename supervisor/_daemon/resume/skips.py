@@ -55,13 +55,16 @@ class Skips:
         else:
             self.failed_calls.append(record)
 
-    def note_malformed(self, position: int, line: str, problem: str, shown: str | None = None) -> None:
+    def note_malformed(
+        self, position: int, number: int, line: str, problem: str, shown: str | None, file: str, is_rest: bool
+    ) -> None:
         source = self._engine.worker_sets[0]
         pid = next((each.record.pid for each in source.processes.values()), None)
         failure = new_failure(source.spec.names[0], "exception", problem, type="BadInput", pid=pid)
         failure.item = items.describe(line if shown is None else shown)
         self._engine.group.findings.skip(failure)
-        self._add(KeptCall(None, position, failure, [KeptItem(position, [pickle.dumps(line)])], at=timestamp()))
+        call = KeptCall(None, position, failure, [KeptItem(position, [pickle.dumps(line)])], at=timestamp())
+        self._add(call._replace(line=(file, number), fate="damaged" if is_rest else None))
 
     def note_saved(self, calls: Sequence[KeptCall]) -> None:
         for call in calls:

@@ -56,6 +56,7 @@ def find_start(store: "Store", config: Config, claim: Claim | None, *, accepts_c
     if changes and not accepts_changes:
         raise UnusableState(refusal_of_changes(changes))
     store.go_back_to(stored.position, forgotten_shards=[*changed, *gone])
+    store.read_files.go_back()
     code = code_as_it_is(job.code, config.folder)
     # A spool that moves its files cannot do them again, so nobody expects it to.
     may_refuse = stored.position == job.finished_at != 0 and not (accepts_changes or config.source.moves)

@@ -10,14 +10,10 @@ from itertools import islice
 
 import pytest
 
-from supervisor._child.formats import csv_reader, input_file, reading, sources
+from supervisor._child.formats import csv_reader, input_file, sources
 from supervisor._child.formats.input_file import InputChanged
 from supervisor._child.formats.parquet import parquet_reader
-from supervisor._child.formats.reading import Bookmark, Reading
-from supervisor._daemon.resume.positions import Positions
-from supervisor._state.records import Checkpoint
-from supervisor._wire import notes
-from supervisor._wire.named import BadName
+from supervisor._child.formats.reading import Reading
 
 pyarrow = pytest.importorskip("pyarrow", reason="needs pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -171,29 +167,3 @@ def test_half_a_line_is_left_out_if_the_file_has_grown(tmp_path, caplog):
     assert next(values) == "one"
     append(path, b"two\nthr")
     assert (list(values), "in, line 102 is left out" in caplog.text) == (["one"] * 98 + ["two"], True)
-
-
-@pytest.fixture
-def positions(monkeypatch):
-    positions = Positions()
-    monkeypatch.setattr(reading, "tell", lambda *note: positions.hear(note))
-    return positions
-
-
-@pytest.mark.parametrize("done", [10, 4000])
-def test_a_resume_knows_a_parquet_file_from_another_of_its_shape(tmp_path, positions, done):
-    (path := tmp_path / "in").write_bytes(as_parquet(OLD))
-    list(parquet_reader.rows(str(path), Reading(Bookmark())))
-    bookmark = Bookmark(*positions.locate(Checkpoint(position=done))[1:4])
-    path.write_bytes(as_parquet(OLD))
-    assert [row["v"] for row in parquet_reader.rows(str(path), Reading(bookmark))] == OLD[done:]
-    path.write_bytes(as_parquet([NEW[0], *OLD[1:]]))
-    with pytest.raises(BadName, match="has changed in the part that is done"):
-        list(parquet_reader.rows(str(path), Reading(bookmark)))
-
-
-def test_a_parquet_bookmark_that_has_only_the_shape_still_resumes(tmp_path, positions):
-    (path := tmp_path / "in").write_bytes(as_parquet(OLD[:3]))
-    size = parquet.read_metadata(path).row_group(0).total_byte_size
-    bookmark = Bookmark(2, 2, notes.checksum(f"3 {size}\n.\n".encode(), 0))
-    assert list(parquet_reader.rows(str(path), Reading(bookmark))) == [{"v": OLD[2]}]

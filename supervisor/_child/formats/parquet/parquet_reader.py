@@ -1,7 +1,6 @@
 """The `parquet` source: a dict for each row."""
 
 import io
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
 from supervisor._child.formats.storage import StoreError, storage_of
 from supervisor._core.limits import MIB
 from supervisor._core.migrations import parquet_line_as_it_was
+from supervisor._wire.item_checksums import checksum_function
 from supervisor._wire.named import suggestion
 from supervisor._wire.notes import without_secrets
 
@@ -24,16 +24,46 @@ _ALL = slice(0, None)  # row groups
 
 
 def rows(path: str, reading: Reading, columns: list[str] | None = None) -> InLists:
+    def checked(block: Block, place: int) -> object:
+        if isinstance(row := block.rows[place], BadInput):
+            raise row
+        return row
+
     def lists() -> Iterator[list[object]]:
         files = files_of(path)
 
         def read(file: InputFile) -> Iterator[Block]:
-            return blocks_of(file, files[file.path], columns, is_resumable=reading.is_resumable)
+            blocks = blocks_of(file, files[file.path], columns, is_resumable=reading.is_resumable)
+            blocks = (block._replace(rows=_values_or_errors(block)) for block in blocks)
+            return (_with_checksums(each, files[file.path]) for each in blocks) if reading.is_resumable else blocks
 
         for block in reading.follow(path, read, paths=list(files), older_form=parquet_line_as_it_was):
-            yield reading.all_of(block, values_in(block))
+            if BadInput in map(type, block.rows):
+                yield from reading.sift(block, partial(checked, block))
+            else:
+                yield reading.all_of(block, block.rows)
 
     return InLists(lists())
+
+
+def _values_or_errors(block: Block) -> list[Any]:
+    def value_at(place: int) -> Any:
+        try:
+            return block.rows[place : place + 1].to_pylist()[0]
+        except (ValueError, OverflowError) as error:
+            return block.bad(block.first + place, f"the row has no Python value: {error}")
+
+    with suppress(BadInput):
+        return values_in(block)
+    return list(map(value_at, range(len(block.lines))))
+
+
+def _with_checksums(block: Block, partition: dict[str, Any]) -> Block:
+    """Of the values, so that damage further on can be mended. Those of the folders depend on the other files."""
+    checksum, own = checksum_function(), (None if type(row) is BadInput else row for row in block.rows)
+    if partition:
+        own = (row and {name: row[name] for name in row if name not in partition} for row in own)
+    return block._replace(lines=[f"{line}/{checksum(row, 0)}" for line, row in zip(block.lines, own, strict=True)])
 
 
 def values_in(block: Block) -> list[Any]:
@@ -124,7 +154,7 @@ class _Table:
 def blocks_of(
     file: InputFile, partition: dict[str, Any], columns: list[str] | None, groups: slice = _ALL, *, is_resumable: bool
 ) -> Iterator[Block]:
-    """The first row's line stands for the whole file, as such a file is never appended to."""
+    """To resume, the first row's line has the file's shape, which is all that older states know of it."""
     import pyarrow
 
     block = Block(file.path, "row", 1, [])
@@ -132,24 +162,16 @@ def blocks_of(
         with file.open() as stream:
             table = _Table(stream, partition, columns, groups)
             block = block._replace(first=table.first + 1)
-            mark = f"{table.facts.num_rows} {table.size}/{_checksum_of(stream, partition) if is_resumable else 0}"
+            mark = f"{table.facts.num_rows} {table.size}" if is_resumable else "."
             for batch in filter(len, table.batches()):
                 yield block._replace(lines=[mark if block.first == 1 else ".", *"." * (len(batch) - 1)], rows=batch)
                 block = block._replace(first=block.first + len(batch))
-            if block.first - 1 != table.last:
-                raise BadInput(f"the file is damaged: it ends here, and should have {table.count:,} rows")
     except BadInput as error:
         raise block.bad(block.first, str(error)) from None
     except StoreError:
         raise
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise block.bad(block.first, f"cannot be read as Parquet: {error}") from None
-
-
-def _checksum_of(stream: io.BufferedIOBase, partition: dict[str, Any]) -> int:
-    texts = [f"{name}={value.as_py()}" for name, value in partition.items() if value.is_valid]
-    checksum = zlib.crc32("/".join(sorted(texts)).encode())
-    stream.seek(0)
-    while data := stream.read(MIB):
-        checksum = zlib.crc32(data, checksum)
-    return checksum
+        is_damage = getattr(error, "errno", None) is None and not isinstance(error, MemoryError)
+        raise (block.damaged if is_damage else block.bad)(block.first, f"cannot be read as Parquet: {error}") from None
+    if block.first - 1 != table.last:
+        raise block.damaged(block.first, f"the file is damaged: it ends here, and should have {table.count:,} rows")
