@@ -5,6 +5,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from supervisor import read, write
     from supervisor._api.launch import launch, launch_async
     from supervisor._api.pipeline import Pipeline
     from supervisor._api.pool import Pool
@@ -38,6 +39,8 @@ __all__ = [
     "heartbeat",
     "launch",
     "launch_async",
+    "read",
+    "write",
 ]
 
 _HOMES = {
@@ -58,6 +61,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("read", "write"):
+            return __import__(f"supervisor.{name}", fromlist=[name])
         if name not in _HOMES:
             raise AttributeError(f"module 'supervisor' has no attribute {name!r}")
         globals()[name] = getattr(__import__(f"supervisor.{_HOMES[name]}", fromlist=[name]), name)

@@ -76,13 +76,15 @@ def python_names():
         supervisor,
         supervisor.mpi,
         supervisor.multiprocessing,
+        supervisor.read,
+        supervisor.write,
         *filter(None, [find_spec("torch") and import_module("supervisor.data")]),
     ):
         for name in module.__all__:
             value = getattr(module, name)
             yield f"{module.__name__}.{name}"
             if inspect.isfunction(value) or ("__init__" in vars(value) and value is not report.Report):
-                yield from arguments(name, value)
+                yield from arguments(f"{module.__name__.partition('.')[2]}.{name}" if module in (supervisor.read, supervisor.write) else name, value)
             if inspect.isclass(value):
                 yield from members(value)
                 yield from (f"{name} is a {base.__name__}" for base in value.__bases__ if base not in (object, Serving))

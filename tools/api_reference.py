@@ -26,6 +26,10 @@ SECTIONS = {
         ("_core/drop", "Drop", "DROP"),
         ("_child/memory/unique", "Unique"),
     ],
+    "Sources and sinks": [
+        *(("read", name, f"read.{name}") for name in ("lines", "jsonl", "csv", "parquet", "files")),
+        *(("write", name, f"write.{name}") for name in ("jsonl", "csv", "parquet")),
+    ],
     "Servers": [("_api/shared_pipeline", "SharedPipeline"), ("_api/pool", "Pool")],
     "Training": [
         ("_data/loader", "DataLoader", "supervisor.data.DataLoader"),

@@ -18,10 +18,12 @@ from supervisor._runtime.group.findings import raise_as_it_was
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.loop.channel import Channel
 from supervisor._runtime.loop.embedding import refuse_fork
-from supervisor._runtime.pipeline.engine import Engine
+from supervisor._runtime.pipeline.engine import Engine, malformed_line
 from supervisor._runtime.pipeline.layout import Layout
 from supervisor._runtime.workers.trace import Trace
 from supervisor._wire import items
+from supervisor._wire.frames import Message
+from supervisor._wire.notes import MALFORMED
 from supervisor._wire.wrapper import add_note, capture
 
 # More would leave the cache before they are used, and keep the collector busy.
@@ -40,7 +42,10 @@ class Consumer:
         self._door = Channel(group.reactor, door, lambda _: None)
         self._own_source: OwnSource | None = None
         self._own_numbers = count()
-        layout = replace(layout, source=replace(layout.source, fds={"sources": self._their_door.fileno()}))
+        notes, self._their_notes = socket.socketpair()
+        self._notes = Channel(group.reactor, notes, self._hear_note)
+        fds = {"sources": self._their_door.fileno(), "notes": self._their_notes.fileno()}
+        layout = replace(layout, source=replace(layout.source, fds=fds))
         self.engine = Engine(group, layout, drain=drain, trace=None if trace_path is None else Trace())
         self.engine.on_cut_off = lambda: self._in_hand.clear()
         self.left_passes: list[object] = []  # the tokens of those whose loops have been left
@@ -79,8 +84,8 @@ class Consumer:
             await self.engine.close()
         finally:
             self._end_own_source()
-            self._door.close()
-            self._their_door.close()
+            for each in (self._door, self._their_door, self._notes, self._their_notes):
+                each.close()
             if self.code is not None:
                 self.code.close()
         failure = self.group.findings.error()
@@ -118,6 +123,11 @@ class Consumer:
         self._own_source = source
         return pickle.dumps(ProgramItems(number))
 
+    def _hear_note(self, note: Message) -> None:
+        """From a source of `read`."""
+        if note[0] == MALFORMED:
+            self.group.findings.skip(malformed_line(self.engine, *note[3:6]))
+
     def _end_own_source(self) -> None:
         if self._own_source is not None:
             self._own_source.end()
@@ -139,6 +149,8 @@ class Consumer:
         if self._undecodable is not None:
             self.group.fail(self._undecodable)
         chunks = await self.engine.take(most)
+        if not chunks:
+            self._notes.drain()
         if not chunks and self.group.is_closing:
             await self._raise_failure()
         return chunks

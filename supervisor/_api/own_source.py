@@ -193,7 +193,7 @@ def prepare_source(source: Any, pickle: Callable[[Any], bytes], *, in_callers_th
     if not (is_iterable or callable(source)):
         raise TypeError(f"a source must be an iterable, or a function that returns one, not {source!r}")
     may_stay = is_iterable and not isinstance(source, type) and not has_ack(source)
-    if may_stay and any(map(_is_used_up, (source, *getattr(source, "__dict__", {}).values()))):
+    if may_stay and any(map(is_used_up, (source, *getattr(source, "__dict__", {}).values()))):
         return OwnSource(source, in_callers_thread=in_callers_thread)
     try:
         # Another interpreter would give a set's items in another order.
@@ -205,7 +205,7 @@ def prepare_source(source: Any, pickle: Callable[[Any], bytes], *, in_callers_th
     return OwnSource(source, in_callers_thread=in_callers_thread)
 
 
-def _is_used_up(part: object) -> bool:
+def is_used_up(part: object) -> bool:
     return isinstance(part, Iterator) or hasattr(type(part), "__anext__")
 
 

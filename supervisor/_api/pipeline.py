@@ -1,11 +1,12 @@
 """`Pipeline`: a dispatching process feeding stages of workers."""
 
 import os
+import sys
 import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from supervisor._api.consumer import Consumer
 from supervisor._api.own_source import prepare_source
@@ -22,11 +23,14 @@ from supervisor._runtime.program.code_uses import named_by
 from supervisor._runtime.program.program import Start
 from supervisor._wire.by_value.shipper import Shipper
 
+if TYPE_CHECKING:
+    from supervisor._api.jobs.program_job import ProgramJob
+
 Source = Iterable[Any] | AsyncIterable[Any] | Callable[[], Any]
 
 
 class Pipeline:
-    """Stages of worker processes that fail together. Enter it with `with` or `async with`, then `stream()`.
+    """Stages of worker processes that fail together. Either `run()` it, or enter it with `with` and `stream()`.
 
     ```python
     from supervisor import Pipeline, Stage
@@ -74,21 +78,79 @@ class Pipeline:
         self._background: Background | None = None
         self._if_never_closed: weakref.finalize[Any, Any] | None = None
         self._is_open = False
+        self._job: ProgramJob | None = None  # of the latest `run`
 
     @property
     def report(self) -> Report:
         """What has happened so far; final once the block has been left."""
-        return self._ask(lambda consumer: consumer.group.report) or Report()
+        return self._job.report if self._job else self._ask(lambda consumer: consumer.group.report) or Report()
 
     def stats(self) -> dict[str, StageStats]:
         """How each stage is doing, by name."""
-        return self._ask(lambda consumer: consumer.engine.meter.read()) or {}
+        return self._job.stats() if self._job else self._ask(lambda consumer: consumer.engine.stats()) or {}
+
+    def run(
+        self,
+        source: Source,
+        sink: object,
+        *,
+        dropped: object = None,
+        resume: str | os.PathLike[str] | None = None,
+        fresh: bool = False,
+        accept_changes: bool = False,
+        only_skipped: bool = False,
+        progress: bool = False,
+    ) -> Report:
+        """Take a whole source to a sink, as `supervisor run` does. It starts and ends its own workers.
+
+        ```python
+        from supervisor import Pipeline, Stage, read, write
+
+        Pipeline(Stage(str)).run(range(3), write.jsonl("digits.jsonl"))
+        assert list(read.jsonl("digits.jsonl")) == ["0", "1", "2"]
+        ```
+
+        A failure raises the original exception. What the command would refuse raises `ValueError`.
+
+        Args:
+            source: One of `read`; or an iterable, or a function that returns one, which are copied to another process.
+            sink: One of `write`, a callable, or a `Stage`.
+            dropped: A second sink, for the rows that a stage drops.
+            resume: The state folder. With one, a later run goes on where this one ends.
+            fresh: Start over, whatever is committed.
+            accept_changes: Go on although the stages or their code have changed.
+            only_skipped: Only redo the calls that earlier runs have skipped.
+            progress: Show how each stage is doing, in a terminal, a notebook or a log.
+        """
+        job = self._new_job((source, sink, dropped), resume, fresh, accept_changes, only_skipped, progress)
+        background = Background()
+        try:
+            return background.run(partial(job.run, background.new_group))
+        finally:
+            background.end(job.stop)
+
+    async def run_async(
+        self,
+        source: Source,
+        sink: object,
+        *,
+        dropped: object = None,
+        resume: str | os.PathLike[str] | None = None,
+        fresh: bool = False,
+        accept_changes: bool = False,
+        only_skipped: bool = False,
+        progress: bool = False,
+    ) -> Report:
+        """As `run`. If it is cancelled, it stops its workers and commits what they have done."""
+        return await self._new_job((source, sink, dropped), resume, fresh, accept_changes, only_skipped, progress).run()
 
     def stream(self, source: Source) -> Stream:
         """One pass over any iterable, or over what a function returns, which is called in the dispatching process."""
         if self._consumer is None or not self._is_open:
             raise RuntimeError("stream() works only inside `with pipeline:` or `async with pipeline:`")
         assert self._consumer.code is not None
+        files: Any = sys.modules.get("supervisor._api.jobs.files")  # which is slow to import
+        source = source.opener() if files and isinstance(source, files.Reader) else source
         shipper = Shipper(into_main=True)
         prepared = prepare_source(source, shipper.ship, in_callers_thread=self._background is not None)
         met = shipper.met if isinstance(prepared, bytes) else named_by(source)
@@ -136,9 +198,30 @@ class Pipeline:
         background, self._background, self._is_open = self._background, None, False
         _end(background, [self._consumer], error)
 
+    def _new_job(
+        self, ends: tuple[Any, Any, Any], resume: Any, fresh: bool, accepts: bool, only_skipped: bool, progress: bool
+    ) -> "ProgramJob":
+        from supervisor._api.jobs.program_job import ProgramJob
+        from supervisor._daemon.run_flags import RunFlags
+
+        if self._is_open:
+            raise RuntimeError("run() starts its own workers, so call it outside `with pipeline:`")
+        if not isinstance(resume, str | os.PathLike | None) or resume == "":
+            raise TypeError(f'resume must be a folder for the state, such as "state/", not {resume!r}')
+        if only_skipped and (resume is None or fresh):
+            raise ValueError("only_skipped needs the `resume` folder of the run that has skipped, and no `fresh`")
+        state = None if resume is None else str(os.path.expanduser(resume))
+        flags = RunFlags(None, state, fresh, accepts, only_skipped, is_embedded=True, trace_path=self._trace)
+        start = "fork" if self._forks else "fresh"
+        self._job = ProgramJob(
+            self._stages, self._options, ends, flags, grace=self._grace, start=start, shows_progress=progress
+        )
+        return self._job
+
     def _prepare(self) -> Callable[[Callable[..., Group]], Awaitable[Consumer]]:
         if self._is_open:
             raise RuntimeError("this pipeline has been entered already")
+        self._job = None
         options, layout = (
             self._options,
             lay_out(self._stages, self._options, Ends(follows_program=True, forks=self._forks)),

@@ -78,7 +78,10 @@ def current() -> Current:
     lane = this_lane.get() or this_process.only_lane
     if lane is None:
         return this_process.identity
-    return this_process.identity._replace(item_index=lane.item_index, attempt=lane.attempt, place=lane.place)
+    stage = getattr(lane, "stage", this_process.identity.stage)  # a worker may run several
+    return this_process.identity._replace(
+        stage=stage, item_index=lane.item_index, attempt=lane.attempt, place=lane.place
+    )
 
 
 def count(name: str, n: int = 1) -> None:

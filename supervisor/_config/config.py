@@ -4,19 +4,20 @@ import builtins
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from supervisor._child.formats.compression import codec_named_by
 from supervisor._child.formats.reading import STANDARD_STREAM
-from supervisor._child.formats.sinks.shards import NUMBER
+from supervisor._child.formats.sinks.shards import NUMBER, PART
+from supervisor._child.formats.storage import is_address
 from supervisor._config import keys
 from supervisor._config.cluster_table import Cluster, cluster_of
 from supervisor._config.document import BadConfig, read_document, typed_path, whole_path
-from supervisor._config.formats import MOVE_KEYS, SINKS, SKIPPING_KEYS, SOURCES, FileSink, Source
+from supervisor._config.formats import MOVE_KEYS, PART_KEYS, SINKS, SKIPPING_KEYS, SOURCES, FileSink, Source
 from supervisor._config.keys import Alerts
 from supervisor._config.process_table import Process, check_names
 from supervisor._core.callables import UNIQUE
@@ -30,7 +31,15 @@ from supervisor._wire.named import NEEDS_RESUME, Named, NamedException, NamedKey
 
 T = TypeVar("T")
 
+_PLACEHOLDERS = f"only {NUMBER} and {PART} are filled in, with a shard's number and a part's name"
 _REFERENCE = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*")
+
+
+class Shipped(NamedTuple):
+    """A program's stages, as they were when it asked for the run."""
+
+    assignments: Sequence[bytes]
+    updates: Sequence[bytes | None]  # which its source makes necessary
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -55,6 +64,9 @@ class Config:
     alerts: Alerts = field(default_factory=Alerts)
     stall_after: float = 600.0
     unhealthy_after: float | None = None
+    # If its stages are a Python program's own, and not names in a file.
+    start: str | None = None
+    shipped: Shipped | None = None
 
     @property
     def folder(self) -> Path:
@@ -69,9 +81,23 @@ class Config:
         return isinstance(self.sink, FileSink) and self.sink.path == STANDARD_STREAM
 
     @property
+    def has_parts(self) -> bool:
+        return isinstance(self.sink, FileSink) and PART in self.sink.path
+
+    @property
+    def may_have_parts(self) -> bool:
+        """Whether it would, as far as the file shows, with another name for its sink."""
+        has_files = self.source is not None and self.source.reads == "file" and not self.reads_stdin
+        writes_files = isinstance(self.sink, FileSink) and not (self.writes_stdout or self.sink.path_in_parts)
+        return has_files and writes_files and all(each.key is None and each.concurrency == 1 for each in self.stages)
+
+    @property
     def must_remember(self) -> bool:
         """Whether a run would go wrong without the state of those before it."""
         return self.resume or bool(self.source and self.source.moves)
+
+    def whole_path(self, path: str) -> str:
+        return path if is_address(path) else str(self.folder / path)
 
     def state_place(self, flag: str | None) -> StatePlace:
         return StatePlace(self.file, self.typed or self.file, flag, self.state_dir, by_host=self.cluster is not None)
@@ -123,18 +149,25 @@ def load_config(path: str) -> Config:
         cluster=_cluster(tables["cluster"], processes) if "cluster" in tables else None,
         **top,
     )
-    _check_can_go_on(config)
+    check_can_go_on(config)
     return config
 
 
-def _check_can_go_on(config: Config) -> None:
+def check_can_go_on(config: Config) -> None:
     if config.resume and config.source is None:
         raise BadConfig("resume: it is for a pipeline, and there is no [source]")
-    if config.resume and not config.options.ordered:
+    if config.resume and not (config.options.ordered or config.has_parts):
         raise BadConfig("resume: it needs ordered = true, or no position would have everything before it done")
+    if config.has_parts and config.source and (config.source.reads != "file" or config.reads_stdin):
+        raise BadConfig(f"sink: {PART} needs a source of files that have rows: lines, jsonl, csv or parquet")
+    if isinstance(config.dropped, FileSink) and PART in config.dropped.path and not config.has_parts:
+        raise BadConfig(f"dropped: {PART} is filled in only if the sink's name has it too")
+    if config.has_parts and isinstance(config.dropped, FileSink) and config.dropped.path == STANDARD_STREAM:
+        raise BadConfig("dropped: in a job in parts, write to a file")
     for name, sink in (("the sink", config.sink), ("[dropped]", config.dropped)):
         if (
             config.resume
+            and not config.has_parts
             and isinstance(sink, FileSink)
             and SINKS[sink.format].commits_only_whole
             and not sink.shard_rows
@@ -178,14 +211,18 @@ def _source(table: dict[str, Any], folder: str, *, resume: bool) -> Source:
                     raise ValueError("kwargs has start, which with resume is the position to go on from; rename it")
                 named.offered = ("start",)
             return Source(key, **given)
-        path = _path(given.pop(key), "/dev/stdin")
-        if key == "files":
-            given |= {name: os.path.expanduser(given[name]) for name in MOVE_KEYS if name in given}
-            return Source(key, path, **given)
-        _check_installed(key, path)
-        skipping = _take(given, SKIPPING_KEYS)
-        most = float(skipping.get("max_skipped", Stage.max_skipped)) if skipping.get("on_error") == "skip" else 0
-        return Source(key, path, max_skipped=most, options=dict(sorted(given.items())))
+        return file_source_of(key, given)
+
+
+def file_source_of(key: str, given: dict[str, Any]) -> Source:
+    path = _path(given.pop(key), "/dev/stdin")
+    if key == "files":
+        given |= {name: os.path.expanduser(given[name]) for name in MOVE_KEYS if name in given}
+        return Source(key, path, **given)
+    _check_installed(key, path)
+    skipping = _take(given, SKIPPING_KEYS)
+    most = float(skipping.get("max_skipped", Stage.max_skipped)) if skipping.get("on_error") == "skip" else 0
+    return Source(key, path, max_skipped=most, **_take(given, PART_KEYS), options=dict(sorted(given.items())))
 
 
 def _record(record: type[T], table: dict[str, Any], where: str) -> T:
@@ -245,27 +282,45 @@ def _sink(table: dict[str, Any], folder: str, where: str = "sink") -> Stage | Fi
         if key == "call":
             return _calling(given | {"name": where}, where, folder)
         check_values(keys.SINK_KEYS, given)
-        path = _path(given.pop(key), "/dev/stdout")
-        options, skipping = _take(given, SINKS[key].keys), _take(given, SKIPPING_KEYS)
-        if "schema" in options:
-            options["schema"] = NamedSchema(_checked(options["schema"], "schema", "name"), where, folder)
-        _check_installed(key, "")
-        sink = FileSink(key, path, options, skipping=skipping, codec=codec_named_by(path), **given)
-        _check_file_sink(sink)
-        return sink
+        if "schema" in given:
+            given["schema"] = NamedSchema(_checked(given["schema"], "schema", "name"), where, folder)
+        return file_sink_of(key, given)
+
+
+def file_sink_of(key: str, given: dict[str, Any]) -> FileSink:
+    path = _path(given.pop(key), "/dev/stdout")
+    options, skipping = _take(given, SINKS[key].keys), _take(given, SKIPPING_KEYS)
+    _check_installed(key, "")
+    sink = FileSink(key, path, options, skipping=skipping, codec=codec_named_by(path), **given)
+    _check_file_sink(sink)
+    return sink
 
 
 def _check_file_sink(sink: FileSink) -> None:
     if sink.codec and SINKS[sink.format].commits_only_whole:
         raise ValueError(f"{sink.format} has its own compression; drop {sink.codec.suffix}")
+    if PART in sink.path:
+        _check_name_of_parts(sink)
+        return
     if sink.shard_rows is None:
         if sink.shard_wait is not None:
             raise ValueError("shard_wait needs shard_rows")
     elif sink.path.count(NUMBER) != 1 or NUMBER not in os.path.basename(sink.path):
         raise ValueError(f'shard_rows needs {NUMBER} once in the file\'s name, as in "part-{NUMBER}.{sink.format}"')
     for unknown in re.findall(r"\{[^{}/]*\}", sink.path.replace(NUMBER, "") if sink.shard_rows else sink.path):
-        hint = "it needs shard_rows" if unknown == NUMBER else f"only {NUMBER} is filled in, with a shard's number"
+        hint = "it needs shard_rows" if unknown == NUMBER else _PLACEHOLDERS
         raise ValueError(f"{sink.format}: {unknown} would be part of the file's name: {hint}")
+
+
+def _check_name_of_parts(sink: FileSink) -> None:
+    if sink.path.count(PART) > 1 or sink.path.count(NUMBER) > 1 or NUMBER in os.path.dirname(sink.path):
+        raise ValueError(f"{sink.format}: it may have {PART} once, and {NUMBER} once in the file's name")
+    if sink.shard_rows and NUMBER not in sink.path:
+        raise ValueError(f'shard_rows needs {NUMBER} in the file\'s name, as in "{PART}-{NUMBER}.{sink.format}"')
+    if sink.shard_wait is not None:
+        raise ValueError(f"shard_wait cannot be used with {PART}: a shard ends with its part")
+    for unknown in re.findall(r"\{[^{}/]*\}", sink.path.replace(NUMBER, "").replace(PART, "")):
+        raise ValueError(f"{sink.format}: {unknown} would be part of the file's name: {_PLACEHOLDERS}")
 
 
 def _check_installed(key: str, path: str) -> None:

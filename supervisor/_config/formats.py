@@ -14,6 +14,7 @@ from supervisor._child.formats.sinks import csv_writer, jsonl_writer
 from supervisor._child.formats.sinks.writing import Format
 from supervisor._core import kinds
 from supervisor._core.kinds import Kinds
+from supervisor._core.limits import MIB
 from supervisor._core.options import STAGE_OPTIONS
 from supervisor._wire.named import Named
 
@@ -22,6 +23,7 @@ Opened = Callable[[], Any]  # what the dispatching process calls for its items
 SKIPPING_KEYS = {key: STAGE_OPTIONS[key].kind for key in ("on_error", "max_skipped")}
 MOVE_KEYS = {"move_done": kinds.TEXT, "move_failed": kinds.TEXT}
 SHARD_KEYS = {"shard_rows": kinds.COUNT, "shard_wait": kinds.POSITIVE_SECONDS}
+PART_KEYS = {"part_size": kinds.SIZE}
 _WATCH_KEYS = {"watch": kinds.SWITCH, "retake_changed": kinds.SWITCH}
 _CSV_KEYS = {"columns": kinds.NAMES, "delimiter": kinds.DELIMITER}
 
@@ -36,6 +38,7 @@ class Source:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     watch: bool = False
     max_skipped: float = 0  # malformed lines
+    part_size: int = 32 * MIB
     max_pending: int | None = None
     retake_changed: bool = True
     move_done: str | None = None
@@ -61,6 +64,7 @@ class FileSink:
     shard_wait: float | None = None
     skipping: Mapping[str, Any] = field(default_factory=dict)  # of rows that do not fit its columns
     codec: Codec | None = None
+    path_in_parts: str | None = None  # as it was given, if the job has to run by rows
 
     @property
     def schema(self) -> Named | None:
@@ -101,14 +105,14 @@ def _open_file(read: Callable[..., Any], source: Source, bookmark: Bookmark | No
 SOURCES = {
     "call": SourceFormat({"kwargs": kinds.KEYWORDS, "max_pending": kinds.COUNT}, "call", _open_call),
     "files": SourceFormat(_WATCH_KEYS | MOVE_KEYS, "pattern", _open_files),
-    "lines": SourceFormat(SKIPPING_KEYS, "file", partial(_open_file, sources.lines)),
-    "jsonl": SourceFormat(SKIPPING_KEYS, "file", partial(_open_file, sources.jsonl)),
+    "lines": SourceFormat(SKIPPING_KEYS | PART_KEYS, "file", partial(_open_file, sources.lines)),
+    "jsonl": SourceFormat(SKIPPING_KEYS | PART_KEYS, "file", partial(_open_file, sources.jsonl)),
     "csv": SourceFormat(
         SKIPPING_KEYS | _CSV_KEYS | {"encoding": kinds.ENCODING, "header_row": kinds.COUNT},
         "file",
         partial(_open_file, csv_reader.rows),
     ),
-    "parquet": SourceFormat(SKIPPING_KEYS | {"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)),
+    "parquet": SourceFormat(SKIPPING_KEYS | PART_KEYS | {"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)),
 }
 SINKS = {
     "jsonl": SinkFormat({}, jsonl_writer.Lines, jsonl_writer.load_encoder),

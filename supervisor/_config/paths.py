@@ -9,7 +9,7 @@ from pathlib import Path
 from supervisor._child.formats.listing import Listing
 from supervisor._child.formats.parquet.parquet_folders import pattern_of
 from supervisor._child.formats.reading import STANDARD_STREAM, is_pattern
-from supervisor._child.formats.sinks.shards import ShardNames
+from supervisor._child.formats.sinks.shards import NUMBER, PART, ShardNames
 from supervisor._child.formats.storage import is_address
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
@@ -54,6 +54,8 @@ def check_paths(
             precious["the source"] = config.folder / path
             if needs_input:
                 _check_readable(f"source: {key}", config.folder / path)
+                if config.has_parts and not (config.folder / path).is_file():
+                    raise BadConfig(f"sink: {PART} needs a regular file, and {path} is none")
                 if (config.resume or config.restart.max) and not (config.folder / path).is_file():
                     key = "resume" if config.resume else "restart"
                     raise BadConfig(f"{key}: {path} is not a regular file, so it cannot be read again")
@@ -98,6 +100,8 @@ def _places_of(sink: FileSink, table: str, config: Config, pattern: str | None) 
         raise BadConfig(f"{table}: {sink.format} would not write what the name {path} says; {advice}")
     if is_address(path):
         return []
+    if PART in path:  # whose names are those of the source's files
+        return [Path(str(place).replace(PART, "part").replace(NUMBER, "00000"))]
     places = [place]
     if sink.shard_rows:
         names = ShardNames(str(place))

@@ -48,7 +48,7 @@ def _check_sink(sink: FileSink, config: Config) -> None:
         raise StoreError(f"{sink.path.partition(':')[0]}:// can only be read; write to the disk, s3://, gs:// or az://")
     if sink.path.count("/") < 3 or sink.path.endswith("/"):
         raise StoreError(f"{sink.path} is a folder; name a file in it")
-    if not sink.shard_rows and (config.resume or (config.source and config.source.watch)):
+    if not (sink.shard_rows or config.has_parts) and (config.resume or (config.source and config.source.watch)):
         key = "resume" if config.resume else "watch"
         raise StoreError(f"a file in a store cannot be appended to, so with {key} it needs shard_rows")
     _check_bucket(sink.path)

@@ -18,6 +18,7 @@ from supervisor._core.limits import MAX_CONCURRENCY, MAX_WORKERS
 T = TypeVar("T")
 
 Dispatch = Literal["balanced", "round_robin"]
+BatchFormat = Literal["arrow", "numpy", "pandas"]
 OnError = Literal["stop", "skip"]
 
 NO_RETRIES_FOR_GENERATORS = "retries cannot be used with a generator: its first results may have been delivered"
@@ -169,6 +170,13 @@ class Stage:
         "The call returns one result for each item of its list, and these go on singly.",
         needs="batch",
     )
+    batch_format: BatchFormat | None = option(
+        kinds.choice(*get_args(BatchFormat)),
+        None,
+        """Call it with a table in place of a list of rows: a `pyarrow.Table`, a dict of numpy arrays, or a pandas
+        frame. It returns any of those, with any number of rows, and the rows go on. It needs the `parquet` extra.""",
+        needs="batch",
+    )
     timeout: float | None = option(
         kinds.POSITIVE_SECONDS,
         None,
@@ -279,6 +287,8 @@ class Stage:
             self._check_key()
         if self.outage_after < 2:
             raise ValueError('outage_after must be at least 2; to stop at the first failure, use on_error = "stop"')
+        if self.unbatch and self.batch_format:
+            raise ValueError("unbatch cannot be used with batch_format: a table's rows go on singly as it is")
         if self.unbatch and is_generator(self.call):
             raise ValueError(NO_UNBATCH_FOR_GENERATORS)
         if self.env is not None and (self.preload or self.ray is not None):

@@ -16,6 +16,7 @@ from supervisor._daemon.pipeline_run import PipelineRun
 from supervisor._daemon.process_run import Ending, ProcessRun
 from supervisor._daemon.run_context import Display, RunContext
 from supervisor._daemon.run_flags import RunFlags
+from supervisor._daemon.runs import make_run
 from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.loop.log import log
 from supervisor._wire.linux import private_memory
@@ -100,12 +101,7 @@ class Daemon:
         self._stops.group.findings.on_skip = self._on_skip.note
         self._stops.group.findings.on_restart = self._alert_of_restart
         self._stops.group.findings.on_failure = self._on_failure.foresee
-        kind = ProcessRun if config.source is None else PipelineRun
-        if self._context.flags.only_skipped:
-            from supervisor._daemon.redo_run import RedoRun
-
-            kind = RedoRun
-        return kind(config, self._context)
+        return make_run(config, self._context)
 
     async def _serve_metrics(self, servers: AsyncExitStack) -> None:
         if (address := self._run.config.metrics) is None:
@@ -181,6 +177,8 @@ class Daemon:
     async def _redo(self, ids: list[int]) -> Answer:
         async with self._one_at_a_time:
             self._refuse_unless_running("redo them")
+            if self._run.config.has_parts:
+                raise CannotDo("the job runs in parts; redo these when it has ended")
             if not isinstance(self._run, PipelineRun):
                 raise BadRequest("this daemon has no pipeline, so nothing was skipped")
             return await self._run.redo(ids)
@@ -202,6 +200,8 @@ class Daemon:
         async with self._one_at_a_time:
             run, phase = self._run, self._phase
             self._refuse_unless_running("reload it")
+            if run.config.has_parts:
+                raise BadRequest("a job in parts is not reloaded; stop it and run it again, with resume = true")
             phase.enter("reloading")
             try:
                 replaced = await reload(run, self._stops.group, self._context.flags.state_dir)

@@ -1,5 +1,6 @@
 """What a daemon is doing, as `status` and systemd are told."""
 
+import os
 from typing import Literal
 
 from supervisor._daemon.admin.systemd import Notifier
@@ -8,11 +9,11 @@ Name = Literal["starting", "running", "reloading", "restarting", "stopping"]
 
 
 class Phase:
-    def __init__(self) -> None:
+    def __init__(self, *, tells_systemd: bool = True) -> None:
         self.name: Name = "starting"
         self.last_cause: str | None = None
         self.was_ready = False  # in the present run
-        self._notifier = Notifier()
+        self._notifier = Notifier(os.environ.get("NOTIFY_SOCKET", "") if tells_systemd else "")
 
     def enter(self, name: Name, remark: str = "") -> None:
         if self.name == "stopping":

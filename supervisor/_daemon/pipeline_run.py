@@ -7,12 +7,10 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from supervisor._child.formats.reading import Bookmark
 from supervisor._child.formats.resuming import names_a_queue
-from supervisor._child.formats.storage import is_address
 from supervisor._child.waiting import first_of
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
@@ -24,10 +22,10 @@ from supervisor._core.migrations import is_plain_output
 from supervisor._core.refusal import CannotDo
 from supervisor._core.report import Report, by_stage
 from supervisor._core.text import counted
-from supervisor._daemon.admin.stuck_calls import Stalls
 from supervisor._daemon.admin.totals import describe_totals, totals_of
-from supervisor._daemon.plan import plan, plan_dropped, source_of, stage_names
-from supervisor._daemon.process_run import Ending, ProcessRun
+from supervisor._daemon.engine_run import AllSkipped, EngineRun
+from supervisor._daemon.plan import MEMORY, plan, plan_dropped, source_of, stage_names
+from supervisor._daemon.process_run import Ending
 from supervisor._daemon.resume import memories, start_point
 from supervisor._daemon.resume.changes import settings_of
 from supervisor._daemon.resume.checkpointer import Checkpointer
@@ -38,42 +36,28 @@ from supervisor._daemon.resume.start_point import Start
 from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
-from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.pipeline.bottleneck import BottleneckFinder
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.layout import Layout
 from supervisor._runtime.tasks.task import Errand
-from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
-from supervisor._state.report_file import save_report
-from supervisor._wire.frames import Message
 from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
 from supervisor._wire.shipping import ship
 
-_MEMORY = "memory"  # the folder, within that of the state
-_PULSE_SECONDS = 1.0
 _EMPTYING_SECONDS = 60.0  # for which a redo may hold the source before it has begun
 
 
-class AllSkipped(Exception):
-    pass
-
-
-class PipelineRun(ProcessRun):
+class PipelineRun(EngineRun):
     def __init__(self, config: Config, context: RunContext) -> None:
         plan(config)  # which may still find a mistake
         super().__init__(config, context)
-        self.engine: Engine | None = None
         self._checkpointer: Checkpointer | None = None
         self._dropped: DroppedRows | None = None
         self._destination = Destination(config, context.folder)
-        self._code: dict[str, int] = {}  # the checksums of the user's modules, as they were first seen
         self._checksums: ChecksumReader | None = None
-        self._stalls: Stalls | None = None
         self._limit: BottleneckFinder | None = None
         self._reader_left = False
-        self._pulse = Timer(self._group.reactor, self._on_pulse)
 
     @property
     def results(self) -> int:
@@ -84,11 +68,8 @@ class PipelineRun(ProcessRun):
 
     def status(self) -> dict[str, Any]:
         status = super().status()
-        if self.engine is not None and self._checkpointer is not None and (stalls := self._stalls) is not None:
-            stages = self.engine.meter.read()
-            stalls.sample()
-            status |= {"stalls": stalls.count, "stalled": stalls.stalled, "is_stuck": stalls.is_unhealthy}
-            status["processes"] = self._process_status.read(stalls.held_by)
+        if self.engine is not None and self._checkpointer is not None:
+            stages = self.engine.stats()
             status["committed"] = self._checkpointer.position
             status["stages"] = [
                 {"name": name, **asdict(stats), **totals_of(name, self._group.findings.totals)}
@@ -136,6 +117,7 @@ class PipelineRun(ProcessRun):
 
     async def _supervise(self) -> None:
         try:
+            await self._see_to_parts(remove=False)
             await self._destination.take(is_fresh=self._context.flags.fresh)
             await self._run_pipeline(await self._find_start())
         except UnusableState as error:
@@ -147,19 +129,31 @@ class PipelineRun(ProcessRun):
                 self._checkpointer.stop_following()
             if self._dropped is not None:
                 self._dropped.dismiss()
-            await asyncio.gather(self.task_set.finish(), *([self.engine.close()] if self.engine else []))
-            self._pulse.cancel()
+            await self._close_engine()
             if self._checkpointer is not None:
                 await self._within_patience(self._checkpointer.close())
                 if (totals := self._checkpointer.totals) is not None:  # the next run counts the others again
                     self._group.findings.totals = totals
                     report = self._group.report
                     report.dropped, report.counts = by_stage(totals, DROPPED), by_stage(totals, COUNTED)
-            if (trace := self._context.trace) and (path := self._context.flags.trace_path):
-                await self._within_patience(self._save_trace(trace, path))
+            await self._save_trace()
             if self._checksums is not None:
                 self._checksums.close()
             await self._end_output()
+
+    async def _see_to_parts(self, *, remove: bool) -> None:
+        """The job may have run in parts before it had to run by rows. Their shards must not mix with ours."""
+        if isinstance(sink := self.config.sink, FileSink) and sink.path_in_parts is not None:
+            from supervisor._child.parts.part_records import Records
+
+            records = Records(self.config.whole_path(sink.path_in_parts))
+            has_parts = (await asyncio.to_thread(records.read)).parts
+            if has_parts and remove:
+                await asyncio.to_thread(records.remove_all)
+            elif has_parts and self.config.resume and not self._context.flags.fresh:
+                has_begun = await self._context.store.ask(lambda store: store.identity())
+                if has_begun is None:
+                    raise UnusableState(f"resume: {sink.path_in_parts} was written in parts; start over with --fresh")
 
     async def _end_output(self) -> None:
         async def give_up() -> None:
@@ -175,14 +169,9 @@ class PipelineRun(ProcessRun):
         await self._within_patience(self._destination.release())
 
     async def _note_completion(self, checkpointer: Checkpointer) -> None:
+        await self._see_to_parts(remove=True)
         await self._destination.complete(checkpointer.receipt.written.shard)
         await self._context.store.ask(lambda store: store.finish_job(checkpointer.position or 0, self._code))
-
-    async def _save_trace(self, trace: Trace, path: Path) -> None:
-        try:
-            await save_report(trace.text(), path)
-        except OSError as error:
-            self.fail(OSError(f"cannot write the trace to {path}: {error.strerror}"))
 
     async def _find_start(self) -> Start:
         config, context = self.config, self._context
@@ -238,10 +227,12 @@ class PipelineRun(ProcessRun):
                 engine, self.config, destination.output, context.store, ours, self._checksums, dropped, self.fail
             )
             self._prepare_stages(engine, start)
+            for stage, update in zip(
+                engine.worker_sets[1:], self.config.shipped.updates if self.config.shipped else (), strict=False
+            ):
+                stage.begin_pass(update)
             checkpointer.before_commit = context.before_commit
-            for worker_set in engine.worker_sets[1:]:
-                worker_set.on_news = self._hear_of_code
-            self._stalls = Stalls(engine, lambda: self.config)
+            self._watch(engine)
             await self._start_processes()
             await engine.start(destination.prepare)
             if dropped is not None and not group.is_stopping:
@@ -250,15 +241,12 @@ class PipelineRun(ProcessRun):
             if group.is_stopping:
                 return
             self._code = start.code | self._code
-            engine.on_activity = self._on_activity
-            self._stops.finish = lambda: self._finish(engine)
-            limit = self._limit = BottleneckFinder(engine.worker_sets[1:])
+            limit = self._limit = BottleneckFinder(engine.worker_sets[1:], may_run_in_parts=self.config.may_have_parts)
             try:
-                with context.display.show_progress(engine, self.config):
+                with self._working(engine):
                     await self._work(engine, checkpointer, start)
             finally:
                 limit.stop()
-                self._stops.finish = self.task_set.stop_work  # The pipeline's own processes have only to close.
 
     def _plan_dropped(self, engine: Engine, start: Start) -> DroppedRows | None:
         if (config := self.config).dropped is None:
@@ -295,7 +283,7 @@ class PipelineRun(ProcessRun):
             output=output if output and (output.upload or self._destination.is_replacing) else None,
             source_fds=fds,
             preview=self._context.flags.preview,
-            memory_folder=str(self._context.folder / _MEMORY) if config.resume else None,
+            memory_folder=str(self._context.folder / MEMORY) if config.resume else None,
         )
 
     async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Start) -> None:
@@ -322,7 +310,7 @@ class PipelineRun(ProcessRun):
         if start.edited and has_ended and engine.flow.source.next_source_index == position:
             raise UnusableState(refusal_of_edits(start.edited))
         if has_ended and await self._has_skipped_all(engine, checkpointer, position):
-            self.fail(AllSkipped("every item was skipped; see `supervisor skipped`"))
+            self.fail(AllSkipped())
 
     async def _has_skipped_all(self, engine: Engine, checkpointer: Checkpointer, position: int) -> bool:
         stages, count = engine.flow.ledgers[1:], engine.flow.source.next_source_index or 0
@@ -344,7 +332,7 @@ class PipelineRun(ProcessRun):
         if config.must_remember:
             await self._unless_stopped(forgotten)
         if config.resume and not self._group.is_stopping:
-            await asyncio.to_thread(shutil.rmtree, self._context.folder / _MEMORY, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, self._context.folder / MEMORY, ignore_errors=True)
         return first
 
     def _note_settings(self) -> None:
@@ -356,9 +344,6 @@ class PipelineRun(ProcessRun):
         noted = self._context.store.ask(lambda store: store.go_on_with(settings, is_replacing=is_replacing))
         noted.add_done_callback(check)
 
-    def _hear_of_code(self, _: object, news: Message) -> None:
-        self._code = news[1] | self._code
-
     async def _take_receipts(self, engine: Engine, checkpointer: Checkpointer) -> None:
         while receipts := await engine.take():
             checkpointer.note(receipts)
@@ -367,52 +352,25 @@ class PipelineRun(ProcessRun):
                 self._group.stop()
 
     def _announce(self, remark: str) -> None:
-        # In a shell pipeline, be as quiet as its other members.
-        level = "debug" if self.config.writes_stdout else "info"
-        count = counted(len(self._group.report.processes), "process", "processes")
         if elsewhere := self._destination.elsewhere:
-            remark += f"; until it completes, its results are in {_as_the_user_would_type(elsewhere)}"
-        log(level, f"{self.config.name} started: {count}{remark}")
-        self._context.phase.enter("running")
+            remark += f"; until it completes, its results are in {self._as_typed(elsewhere)}"
+        super()._announce(remark)
 
     def _finish(self, engine: Engine) -> None:
-        group = self._group
-
-        def out_of_time() -> None:
-            if not group.is_closing:
-                log("warning", f"the items in flight did not finish in {group.grace:g} s (see `grace`): stopping")
-                group.stop()
-
         if self.config.resume and not self._context.flags.only_skipped:
             engine.flow.keep_short_batches()
-        engine.stop_source()
-        self.task_set.stop_work()
-        group.reactor.call_later(group.grace, out_of_time)
+        super()._finish(engine)
 
     def _on_activity(self) -> None:
         assert self._checkpointer is not None
-        assert self._stalls is not None
         self._checkpointer.on_activity()
-        self._stalls.watch()
-        if not self._pulse.is_set:
-            self._pulse.set(_PULSE_SECONDS)
-
-    def _on_pulse(self) -> None:
-        """Rates are taken between samples, so there have to be some before anyone asks."""
-        assert self.engine is not None
-        self.engine.meter.read()
-        self._process_status.sample()
-        if self._context.phase.name == "running":
-            self._context.phase.remark(f"running: {self._tally(self._group.findings.skipped_count)}")
-
-    def _tally(self, skipped: int, where: str = "") -> str:
-        return counted(self.results, "result") + where + (f", {skipped:,} skipped" if skipped else "")
+        super()._on_activity()
 
     def _log_outcome(self, report: Report) -> None:
         config, where, skipped = self.config, "", self._group.findings.skipped_count
         may_lack_some = any(each.stage == "sink" for each in report.failures)  # of those that it had taken
         sink, output, elsewhere = config.sink, self._destination.output, self._destination.elsewhere
-        named = _as_the_user_would_type(sink.path, config.folder) if isinstance(sink, FileSink) else None
+        named = self._as_typed(sink.path) if isinstance(sink, FileSink) else None
         if named and not (config.writes_stdout or may_lack_some or elsewhere) and self.results:
             where = f" in {named}"
         level = "debug" if self._reader_left else "info"
@@ -422,19 +380,12 @@ class PipelineRun(ProcessRun):
         if self._checkpointer and (escaped := self._checkpointer.receipt.escaped):
             tally += f", {counted(escaped, 'cell')} escaped for spreadsheets"
         if elsewhere and output and output.path.parent.exists():
-            tally += f"; {named} is as it was, and the partial results are in {_as_the_user_would_type(elsewhere)}"
+            tally += f"; {named} is as it was, and the partial results are in {self._as_typed(elsewhere)}"
         if self._limit and self.results and report.outcome != "failed" and (advice := self._limit.advice()):
-            log(level, advice)
+            self._log(level, advice)
         self._log_last_line(report, f": {tally}", level, results=self.results, skipped=skipped, abandoned=abandoned)
 
 
 def _tell_of_forgotten(forgotten: "asyncio.Future[int | None]") -> None:
     if forgotten.exception() is None and (count := forgotten.result()):
         log("warning", f"starting over: forgetting {counted(count, 'call')} that earlier runs had skipped")
-
-
-def _as_the_user_would_type(path: str, folder: Path = Path()) -> str:
-    try:
-        return path if is_address(path) else str((folder / path).relative_to(Path.cwd()))
-    except (ValueError, OSError):
-        return str(folder / path)

@@ -24,6 +24,7 @@ from supervisor._runtime.pipeline.layout import Ends, Layout, lay_out
 from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._state.records import Output
 
+MEMORY = "memory"  # the folder, within that of the state
 _ROWS_PER_WRITE = 4096  # at most
 _FRAME_SECONDS = 0.25  # for which rows that are to be compressed wait for company. No others do
 
@@ -40,10 +41,7 @@ def plan(
     """The processes. The sink writes to `output`, or else as the file says. With commits, `keep_output` of it stays."""
     fds = {**({"stdin": 0} if config.reads_stdin else {}), **(source_fds or {})}
     assert config.source is not None
-    ends = Ends(
-        source_check=config.source.call, source_fds=fds, max_pending=config.source.max_pending, keeps_failed_items=True
-    )
-    ends = replace(ends, tells_code=config.resume, memory_folder=memory_folder)
+    ends = replace(ends_of(config), source_fds=fds, memory_folder=memory_folder)
     if isinstance(config.sink, FileSink):
         ends = _with_file_sink(ends, config, output, keep_output)
         ends = replace(ends, most_items=preview, encoder=jsonl_writer.load_lenient_encoder) if preview else ends
@@ -53,6 +51,19 @@ def plan(
         return lay_out(config.stages, config.options, ends)
     except (ValueError, ModuleNotFoundError) as error:
         raise BadConfig(str(error)) from None
+
+
+def ends_of(config: Config) -> Ends:
+    assert config.source is not None
+    return Ends(
+        follows_program=config.start is not None and config.shipped is None,
+        shipped=config.shipped.assignments if config.shipped else (),
+        forks=config.start == "fork",
+        source_check=None if config.start else config.source.call,
+        max_pending=config.source.max_pending,
+        keeps_failed_items=True,
+        tells_code=config.resume,
+    )
 
 
 def plan_dropped(config: Config, output: Output | None, keep: Written | None) -> tuple[Policy, WorkerSpec]:
@@ -96,7 +107,7 @@ def _with_file_sink(ends: Ends, config: Config, output: Output | None, keep: Wri
         name="sink",
         batch=_ROWS_PER_WRITE,
         batch_wait=_FRAME_SECONDS if sink.codec else None,
-        **_skipping_of(sink, config.stages),
+        **skipping_of(sink, config.stages),
     )
     return replace(
         ends,
@@ -108,7 +119,7 @@ def _with_file_sink(ends: Ends, config: Config, output: Output | None, keep: Wri
     )
 
 
-def _skipping_of(sink: FileSink, stages: Sequence[Stage]) -> dict[str, Any]:
+def skipping_of(sink: FileSink, stages: Sequence[Stage]) -> dict[str, Any]:
     """A result that cannot be encoded is the last stage's failure, so by default one that does not fit is as that."""
     last = {"on_error": stage.on_error, "max_skipped": stage.max_skipped} if stages and (stage := stages[-1]) else {}
     return last | dict(sink.skipping)

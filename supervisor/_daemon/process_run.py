@@ -240,7 +240,11 @@ class ProcessRun:
         text = f"{report.name} {report.outcome} after {describe_duration(self.seconds)}{yielded}"
         if cause := report.root_cause:
             level, text = "error", f"{text}; {gist_of_cause(report)}"
-        log(level, text, outcome=report.outcome, **fields, root_cause=cause and asdict(cause))
+        self._log(level, text, outcome=report.outcome, **fields, root_cause=cause and asdict(cause))
+
+    def _log(self, level: str, text: str, **fields: object) -> None:
+        """For what a program learns from the report or the exception."""
+        log("debug" if self._context.flags.is_embedded else level, text, **fields)
 
     async def _save(self, report: Report, path: Path) -> None:
         try:

@@ -14,6 +14,7 @@ from supervisor._config.formats import FileSink
 from supervisor._config.paths import check_programs
 from supervisor._core.failure.wording import gist, headline
 from supervisor._core.refusal import BadRequest, CannotDo
+from supervisor._daemon.in_parts.part_plan import by_rows
 from supervisor._daemon.pipeline_run import PipelineRun
 from supervisor._daemon.plan import plan
 from supervisor._daemon.process_run import ProcessRun
@@ -40,6 +41,8 @@ _FIXED = {
 async def reload(run: ProcessRun, group: Group, state_dir: str | None) -> int:
     """Returns how many processes were replaced. A BadRequest means that nothing has been touched."""
     config = load_config(str(run.config.typed))
+    if config.has_parts and getattr(run.config.sink, "path_in_parts", None):
+        config = by_rows(config)
     if isinstance(config.sink, FileSink) and isinstance(run.config.sink, FileSink):
         config = replace(config, sink=replace(config.sink, codec=run.config.sink.codec))
     _refuse_if_any(_fixed_things_changed(run.config, config))

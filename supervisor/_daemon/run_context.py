@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Protocol
@@ -50,7 +51,7 @@ class RunContext:
             self._take_folder(place, needs_state)
         folder = self.folder if self.owns_folder else None
         self.store = AsyncStore(folder, is_needed=needs_state, replace_damaged=flags.fresh)
-        self.phase = Phase()
+        self.phase = Phase(tells_systemd=not flags.is_embedded)
 
     def _take_folder(self, place: StatePlace, needs_state: bool) -> None:
         flags, display = self.flags, self.display
@@ -70,9 +71,10 @@ class RunContext:
             display.files = LogFiles(self.folder / "logs", self._complain)
             self._leave_trail(place, needs_state)
 
-    def close(self) -> None:
+    def close(self) -> "Future[None]":
+        """Done once the state folder is free."""
         self.phase.close()
-        self.store.close(then=self._held.close)
+        return self.store.close(then=self._held.close)
 
     def _leave_trail(self, place: StatePlace, needs_state: bool) -> None:
         try:

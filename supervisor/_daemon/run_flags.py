@@ -15,6 +15,7 @@ class RunFlags(NamedTuple):
     only_skipped: bool = False
     has_file: bool = True  # without one, no other command could name the run, so it keeps only logs
     preview: int | None = None  # so many items, with no state at all
+    is_embedded: bool = False  # in a program, which learns of its start and end by itself, and is what systemd knows
     only_ids: Sequence[int] = ()  # of those skipped; none means all
     trace_path: Path | None = None
     route_output: Callable[[list[Spec], int], list[Spec]] = lambda specs, _: specs  # of ranks, after so many restarts

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Self
 
 from supervisor._config.config import Config
@@ -21,7 +22,14 @@ class Urgency(IntEnum):
 class Stops:
     """Leaving its block stops the group. Set `finish` while there is a gentler way than that."""
 
-    def __init__(self, config: Config, on_new_group: Callable[[Group], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        on_new_group: Callable[[Group], None] = lambda _: None,
+        new_group: Callable[..., Group] | None = None,
+    ) -> None:
+        """A program gives `new_group`. Its children keep its folder, path and log level."""
+        self._new_group = new_group
         self.first_asker: str | None = None
         self.requested = asyncio.Event()
         self.kill_requested = asyncio.Event()
@@ -35,7 +43,8 @@ class Stops:
         self.finish: Callable[[], None] | None = None
         self.finishing = f"finishing the items in flight, for up to {config.grace:g} s"
         name, seed = config.name, config.options.seed
-        self.group = Group(grace=config.grace, name=name, seed=seed, folder=config.folder, log_level=logging.INFO)
+        new_group = self._new_group or partial(Group, folder=config.folder, log_level=logging.INFO)
+        self.group: Group = new_group(grace=config.grace, name=name, seed=seed)
         self._on_new_group(self.group)
 
     async def __aenter__(self) -> Self:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -31,11 +31,12 @@ class AsyncStore:
         """The work starts whether or not anyone waits for it."""
         return asyncio.get_running_loop().run_in_executor(self._thread, self._carry_out, request)
 
-    def close(self, then: Callable[[], None]) -> None:
+    def close(self, then: Callable[[], None]) -> "Future[None]":
         """Behind all that was asked for. This does not wait, as the disk may have stalled."""
         self._thread.submit(lambda: self._store.close() if self._store else None)
-        self._thread.submit(then)
+        closed = self._thread.submit(then)
         self._thread.shutdown(wait=False)
+        return closed
 
     def _carry_out(self, request: "Callable[[Store], T]") -> T | None:
         if self.path is None:

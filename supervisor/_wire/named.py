@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any, TypeVar
@@ -148,6 +149,27 @@ class Named:
 
     def _bad(self, key: str, problem: str) -> BadName:
         return BadName(f"{self.table}: {key}: {problem}")
+
+
+class Given(Named):
+    """A Python program's source. `reference` only tells it from others."""
+
+    pickled = b""
+
+    def _find(self) -> Any:
+        import pickle
+
+        return pickle.loads(self.pickled)
+
+
+def stable_name(call: Any) -> str:
+    """The same in every run of the program."""
+    if isinstance(call, Named):
+        return call.reference
+    if isinstance(call, partial):
+        return stable_name(call.func)
+    named = call if hasattr(call, "__qualname__") else type(call)
+    return f"{getattr(named, '__module__', None)}:{named.__qualname__}"
 
 
 class NamedException(Named):

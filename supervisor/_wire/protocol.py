@@ -68,6 +68,7 @@ SAVED = 69  # to SAVE or CLOSE: the state, or why it cannot be saved
 LOADED = 70
 LAST_RESULT = 71  # of `close()`: a chunk
 ROUTES = 72  # the worker for each item
+PART_CALL = 73  # one within a part has failed: verdict, part, call id, caught exception, item index, place, item, items
 
 GOING_ON, WAITING, ENDED = range(3)
 RETRIED, NOT_RETRIED, OF_THE_WHOLE_LIST, ASKED_TO_WAIT = range(4)
@@ -99,6 +100,7 @@ class Assignment(NamedTuple):
     answers_the_sender: bool = False  # its results go to no other child
     max_pending: int | None = None  # for a source, in place of its own
     most_items: int | None = None  # for a source that is only tried
+    inner_calls: tuple[Callable[..., Any], ...] = ()  # the user's, if the stage's own runs those
     preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
 
 

@@ -9,6 +9,7 @@ import time
 import traceback
 from collections import Counter
 from contextlib import redirect_stderr
+from functools import partial
 
 import uvloop
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -16,7 +17,10 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from supervisor._wire import linux
 from tests.differential.agreement import check
 from tests.differential.drawing import cases
+from tests.differential.jobs_in_files import check_as_job
 from tests.processes import PATIENCE
+
+CHECKS = {"stream": check, "parts": partial(check_as_job, in_parts=True), "rows": partial(check_as_job, in_parts=False)}
 
 
 class Stuck(BaseException):
@@ -27,7 +31,7 @@ def give_up(*_):
     raise Stuck
 
 
-def agrees(case, tally):
+def agrees(case, check, tally):
     signal.alarm(4 * PATIENCE)
     try:
         with redirect_stderr(io.StringIO()) as log:
@@ -44,6 +48,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.differential")
     parser.add_argument("examples", type=int)
     parser.add_argument("seed", type=int, nargs="?", default=random.randrange(2**32))
+    parser.add_argument("--form", choices=CHECKS, default="stream")
     arguments = parser.parse_args()
     print(f"seed {arguments.seed}", flush=True)
     linux.adopt_orphans()
@@ -61,7 +66,7 @@ def main():
     )
     @given(cases())
     def run(case):
-        verdicts.append(agrees(case, tally))
+        verdicts.append(agrees(case, CHECKS[arguments.form], tally))
         if len(verdicts) % 500 == 0:
             print(f"{sum(verdicts)} of {len(verdicts)} so far", flush=True)
 

@@ -49,6 +49,7 @@ PIPELINE_OPTIONS = {
 }
 EXEMPT = {
     "call": "made from the sort and the decorators",
+    "batch_format": "its items are rows, which tests/parts/test_tables.py has",
     "key": "drawn in test_random_memory, with stages that remember",
     "ray": "needs a cluster",
 }

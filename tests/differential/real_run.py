@@ -54,7 +54,7 @@ def user_code(in_script):
         sys.modules["__main__"] = main
 
 
-def _stage(code, step, folder, hang_timeout):
+def stage_of(code, step, folder, hang_timeout):
     faults = tuple(code.Fault(*each) for each in step.faults)
     env = step.options["env"] or {}
     dealt = tuple(each.get(code.DEALT) for each in (env if isinstance(env, list) else [env]))
@@ -105,7 +105,7 @@ def run_case(case, hang_timeout):
     with user_code(case.in_script) as code, TemporaryDirectory() as folder:
         run = Run(code)
         trace = f"{folder}/trace.json" if case.options["trace"] else None
-        stages = (_stage(code, step, folder, hang_timeout) for step in case.steps)
+        stages = (stage_of(code, step, folder, hang_timeout) for step in case.steps)
         pipeline = Pipeline(*stages, **case.options | {"trace": trace})
         try:
             USES[case.use](pipeline, _passes(pipeline, case, run))

@@ -10,6 +10,7 @@ from supervisor import Pipeline, Stage
 from tests.differential.agreement import check
 from tests.differential.behaviour import FAULTS
 from tests.differential.drawing import EXEMPT, PIPELINE_OPTIONS, STAGE_FAULTS, STAGE_OPTIONS, cases
+from tests.differential.jobs_in_files import check_as_job
 
 
 @pytest.mark.early
@@ -21,6 +22,16 @@ from tests.differential.drawing import EXEMPT, PIPELINE_OPTIONS, STAGE_FAULTS, S
 @given(cases())
 def test_a_random_pipeline_agrees_with_the_model(case):
     check(case)
+
+
+@pytest.mark.early
+@pytest.mark.parametrize("in_parts", [True, False])
+@settings(
+    max_examples=settings().max_examples // 4, phases=[Phase.generate], suppress_health_check=[HealthCheck.too_slow]
+)
+@given(cases())
+def test_a_random_job_over_files_agrees_with_the_model(in_parts, case):
+    check_as_job(case, in_parts=in_parts)
 
 
 def test_every_option_is_drawn_or_exempt():

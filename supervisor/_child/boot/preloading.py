@@ -21,7 +21,8 @@ def run(process: Process, settings: bytes, become_child: Callable[[dict[str, Any
     ours = OpenFiles().offsets.keys()
     seed_libraries(int.from_bytes(os.urandom(4)), None)  # so as to see what the imports do to them
     assignment = pickle.loads(settings)
-    resolve(assignment.stage.call)
+    for call in (assignment.stage.call, *assignment.inner_calls):
+        resolve(call)
     if assignment.preloaded is not None:
         pickle.loads(assignment.preloaded)
     flush_files()  # or every worker would write it again

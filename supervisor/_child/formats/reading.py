@@ -236,8 +236,9 @@ def warn(text: str) -> None:
 
 
 def tell(*note: object) -> None:
-    """Send a note to the supervisor."""
-    assert context.this_process is not None
+    """Send a note to the supervisor, unless the user's own loop is reading."""
+    if context.this_process is None or "notes" not in context.this_process.fds:
+        return
     unsent = memoryview(frame(note))
     with stopper:
         while unsent:

@@ -3,17 +3,35 @@
 from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from supervisor._child import context
-from supervisor._core.callables import is_generator
+from supervisor._core.callables import is_class, is_generator, may_give_results
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
-from supervisor._wire.named import Named
+from supervisor._wire.named import Named, resolve
 
 
 def find_generators(names: Iterable[Named]) -> list[str]:
     """Imports every callable, and returns the tables of those that are generators."""
     return [name.table for name in names if is_generator(name.load())]
+
+
+def find_state(stages: Iterable[tuple[str, Any, bool]]) -> str | None:
+    """The first stage that may remember, as a reason. Each is its name, its callable, and whether it has one worker."""
+    for name, named, is_alone in stages:
+        call = resolve(named)
+        call = getattr(call, "func", call)
+        kind = call if isinstance(call, type) else type(call)
+        if callable(getattr(kind, "save_state", None)) or (
+            is_class(call) and may_give_results(getattr(call, "close", None))
+        ):
+            return f"stage {name} has state"
+        if is_alone and is_class(call):
+            return (
+                f"stage {name} is a class with one worker, which may have state (if it has none, give it more workers)"
+            )
+    return None
 
 
 def describe_call(packed: list[items.PackedChunk], batched: bool) -> str:

@@ -105,6 +105,11 @@ class Lane:
             self._link.send((protocol.REMEMBERS,))
             self._sender.before_sending.remove(self._watch_state)
 
+    def send(self, *message: object) -> None:
+        """It arrives before the result of the call in progress."""
+        with stopper:
+            self._link.send(message)
+
     def beat(self) -> None:
         self._area.words[LANE_BEATS] += 1
 

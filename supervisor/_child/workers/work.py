@@ -11,6 +11,7 @@ from supervisor._child.awaiting import awaited, outcome_of
 from supervisor._child.workers.stepping import one_step_at_a_time
 from supervisor._core import callables
 from supervisor._core.dataflow.policy import Role
+from supervisor._core.drop import Drop
 from supervisor._wire.named import resolve
 from supervisor._wire.protocol import Traits
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Call = Callable[[Any], Any]
 
 UNTIMED = nullcontext()
+_NO_TABLES_FROM_GENERATORS = "batch_format cannot be used with a generator: return one table, of any number of rows"
 
 
 class Results(Protocol):
@@ -46,6 +48,9 @@ class Work:
         self.call = self._declared = resolve(stage.call)
         self.is_async = role is not Role.SOURCE and callables.is_async(self.call)
         self.is_generator = role is Role.SOURCE or callables.is_generator(self.call)
+        if stage.batch_format is not None and self.is_generator:
+            raise TypeError(_NO_TABLES_FROM_GENERATORS)
+        self.is_generator |= stage.batch_format is not None
         self.retry_on = (BaseException,) if stage.retry_on is None else tuple(map(resolve, stage.retry_on))  # type: ignore[arg-type]
         self.remembered: Remembered | None = None
         self.digest: Callable[[Any], bytes] | None = None  # of an item's key, if that decides who gets it
@@ -78,8 +83,26 @@ class Work:
         if self.is_generator and self.role is Role.REQUESTS:
             call, self._close = one_step_at_a_time(call, self._close, is_async=self.is_async)
             self.is_generator = False
+        if self.stage.batch_format is not None:
+            call = self._taking_tables(call)
         is_lazy_sink = self.role is Role.CALL_SINK and callables.wraps_generator(self._declared)
         self.call = (lambda item: _run_through(call(item))) if is_lazy_sink else self._with_key_check(call)
+
+    def _taking_tables(self, call: Call) -> Call:
+        """It gives the rows of what the stage returns. `on_tables` gives that as it is."""
+        from supervisor._child.formats.tables import converting
+
+        on_tables = self.on_tables = converting.on_tables(call, self.stage.batch_format or "")
+
+        def rows_of(returned: Any) -> Iterator[Any]:
+            table = converting.table_returned(returned)
+            yield from [table] if type(table) is Drop else table.to_pylist()
+
+        async def rows_of_async(rows: list[Any]) -> AsyncIterator[Any]:
+            for row in rows_of(await awaited(on_tables(rows))):
+                yield row
+
+        return rows_of_async if self.is_async else lambda rows: rows_of(outcome_of(on_tables(rows)))
 
     def _look_at(self, instance: Any) -> None:
         if not (callables.is_class(self._declared) or callables.saves_state(instance) or hasattr(instance, "flush")):
@@ -105,7 +128,8 @@ class Work:
         changed = pickle.loads(parcel)
         has_generators_under_way = self.role is Role.REQUESTS and callables.is_generator(self._declared)
         if changed and not callables.is_class(self._declared) and not has_generators_under_way:
-            self.call = self._with_key_check(callables.build(*changed)[0])
+            call = callables.build(*changed)[0]
+            self.call = self._with_key_check(self._taking_tables(call) if self.stage.batch_format else call)
 
     async def flush(self) -> None:
         if self.role is Role.CALL_SINK and callable(flush := getattr(self._instance, "flush", None)):
@@ -137,7 +161,7 @@ class Work:
         if self.stage.unbatch:
             (batch,) = arguments
             count = len(batch)  # before the call can change it
-            await results.pour(iter(_one_for_each(await self.finished(call(batch)), count)))
+            await results.pour(iter(one_for_each(await self.finished(call(batch)), count)))
         elif self.is_generator:
             for argument in arguments:
                 with timing:
@@ -174,7 +198,7 @@ def _batches(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
         yield batch
 
 
-def _one_for_each(returned: Any, count: int) -> Sequence[Any]:
+def one_for_each(returned: Any, count: int) -> Sequence[Any]:
     is_array = bool(getattr(returned, "shape", ())) and not hasattr(returned, "columns")
     if not is_array and (not isinstance(returned, Sequence) or isinstance(returned, str | bytes | bytearray)):
         raise TypeError(f"with unbatch, the call must return a sequence or an array, not {type(returned).__name__}")

@@ -62,7 +62,7 @@ def _tell_code(process: Process, assignment: Assignment) -> None:
     if assignment.tells_code and not forks.is_fork:
         from supervisor._child.own_code import checksums_of_own_code
 
-        process.control.send(protocol.CODE, checksums_of_own_code(assignment.stage.call))  # type: ignore[arg-type]
+        process.control.send(protocol.CODE, checksums_of_own_code(assignment.inner_calls or [assignment.stage.call]))
 
 
 async def _serve(process: Process, link: Link, work: Work, assignment: Assignment) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from supervisor._cli.shell.blocking import table
 from supervisor._cli.show.summary import render_report
-from supervisor._cli.show.terminal import Look
 from supervisor._core.failure.hiding import hide
 from supervisor._core.refusal import CannotDo
 from supervisor._core.text import FORMULA_SIGNS, printable, shorten
+from supervisor._daemon.live.terminal import Look
 from supervisor._state import database, lock
 from supervisor._state.records import DATABASE, RunRecord, StateError, UnusableState
 from supervisor._state.store import Store

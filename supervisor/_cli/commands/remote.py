@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from supervisor._cli.shell.blocking import say, table
-from supervisor._cli.show.terminal import Look, can_redraw
 from supervisor._core.refusal import CannotDo
 from supervisor._core.text import counted, describe_duration, describe_rate, describe_size, printable, shorten
 from supervisor._daemon.admin import control_socket
 from supervisor._daemon.admin.control_socket import Answer
+from supervisor._daemon.live.terminal import Look, can_redraw
 from supervisor._state import lock
 
 _ANSWER_SECONDS = 30.0
@@ -66,6 +66,8 @@ def render_status(answer: Answer) -> str:
     facts = [f"pid {answer['pid']}", describe_size(answer["memory"])]
     if answer["committed"] is not None:
         facts.append(f"{counted(answer['committed'], 'item')} committed")
+    if (done := answer.get("parts")) and done["total"] is not None:
+        facts.append(f"{done['done']:,} of {counted(done['total'], 'part')}")
     if answer["restarts"]:
         facts.append(counted(answer["restarts"], "restart"))
     parts = [printable(f"{answer['name']} is {answer['state']}: {', '.join(facts)}")]
@@ -98,7 +100,7 @@ def render_status(answer: Answer) -> str:
             _rate(each["rate"]),
             describe_size(each["memory"]),
             None if each.get("busy_seconds") is None else describe_duration(each["busy_seconds"]),
-            each.get("item") and shorten(each["item"], _ITEM_CHARACTERS),
+            ": ".join(filter(None, [each.get("place"), shorten(each.get("item") or "", _ITEM_CHARACTERS)])) or None,
         ]
         for each in answer["processes"]
     ]

@@ -34,8 +34,9 @@ async def run_config(config: Config, console: Console, flags: RunFlags) -> int:
     async with heed_signals(config) as stops:
         # Only now, so that a mistake in the file is told without waiting for the engine's imports.
         from supervisor._daemon.daemon import Daemon
+        from supervisor._daemon.runs import as_it_runs
 
-        daemon = Daemon(config, flags, console, stops)
+        daemon = Daemon(await as_it_runs(config, stops.group), flags, console, stops)
         before_the_end.append(daemon.close)  # last, as `supervisor stop` takes the lock's release for our end
         if any(each.placement for each in config.processes):
             for number in _PASSED_ON:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from supervisor._cli.show.terminal import Look, cells
 from supervisor._core.refusal import CannotDo
 from supervisor._core.text import printable
+from supervisor._daemon.live.terminal import Look, cells
 
 
 def carry_out(command: Callable[[], object], file: str) -> NoReturn:

@@ -1,4 +1,4 @@
 """What a run prints for people.
 
-All of it goes through the `console`: log lines, with the live `progress` below them, and at the end the `summary`.
+All of it goes through the `console`: log lines, with the live display below them, and at the end the `summary`.
 """

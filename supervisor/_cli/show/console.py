@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from supervisor._cli.show.summary import render_report
-from supervisor._cli.show.terminal import Look
 from supervisor._core.report import Report
 from supervisor._core.text import printable
 from supervisor._daemon.admin.systemd import for_journal, stderr_is_journal
+from supervisor._daemon.live.footer import Footer
+from supervisor._daemon.live.terminal import Look
 from supervisor._runtime.loop import log
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ Event = MutableMapping[str, Any]
 
 _RUN_LOG = "run"
 _TIME_OF_DAY = re.compile(r"^\d\d:\d\d:\d\d ", re.MULTILINE)
-_ERASE_BELOW = "\r\x1b[J"
 
 
 class Console:
@@ -37,21 +37,9 @@ class Console:
         self.files: LogFiles | None = None
         self._loop = asyncio.get_running_loop()
         self._to_journal = stderr_is_journal()
-        self._footer = ""
-        self._footer_is_drawn = False
+        self._footer = Footer()
         self._render = _json_renderer() if as_json else log.render_line
         log.console = self._receive
-
-    def show_footer(self, lines: list[str]) -> None:
-        """Keeps `lines` below the log. They must fit the window."""
-        # The cursor rests at the footer's top, so erasing never has to know how a resize has wrapped it.
-        back_up = f"\x1b[{len(lines) - 1}A" if len(lines) > 1 else ""
-        self._footer = "\x1b[K\n".join(lines) + f"\x1b[J{back_up}\r" if lines else ""
-        if lines:
-            log.stderr.write(f"\r{self._footer}")
-        elif self._footer_is_drawn:
-            log.stderr.write(_ERASE_BELOW)
-        self._footer_is_drawn = bool(lines)
 
     def refuse(self, file: str, problem: str) -> None:
         if self.as_json:
@@ -73,20 +61,20 @@ class Console:
 
     @contextmanager
     def show_progress(self, engine: "Engine", config: "Config") -> Iterator[None]:
-        from supervisor._cli.show.progress import draw_progress, may_draw
+        from supervisor._daemon.live.progress import draw_progress, may_draw
 
         if self.as_json or not may_draw(config):
             yield
             return
-        drawing = asyncio.create_task(draw_progress(engine, self.show_footer))
+        drawing = asyncio.create_task(draw_progress(engine, self._footer.show))
         try:
             yield
         finally:
             drawing.cancel()
-            self.show_footer([])
+            self._footer.show([])
 
     async def close(self) -> None:
-        self.show_footer([])
+        self._footer.show([])
         if self.files is not None:
             await self.files.close()
         await log.stderr.flush()
@@ -111,16 +99,9 @@ class Console:
     def _write(self, text: str, level: str = "info") -> None:
         if self._to_journal:
             text = for_journal(level, text)
-        if self._footer_is_drawn:
-            self._footer_is_drawn = False
-            self._loop.call_soon(self._restore_footer)
-            text = _ERASE_BELOW + text
-        log.stderr.write(text + "\n")
-
-    def _restore_footer(self) -> None:
-        if self._footer and not self._footer_is_drawn:
-            self._footer_is_drawn = True
-            log.stderr.write(self._footer)
+        if erasing := self._footer.erase():
+            self._loop.call_soon(self._footer.restore)
+        log.stderr.write(erasing + text + "\n")
 
 
 def _json_renderer() -> Callable[[object, str, Event], str]:

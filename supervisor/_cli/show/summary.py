@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from supervisor._cli.show.terminal import Look, Style
 from supervisor._core.failure.blame import alike
 from supervisor._core.failure.wording import cause_of, gist, headline, one_line, remarks, some, with_hosts
 from supervisor._core.report import Failure, ProcessRecord, Report
 from supervisor._core.text import counted, printable, shorten
+from supervisor._daemon.live.terminal import Look, Style
 
 _MOST_GROUPS = 5
 _MOST_LINES = 60

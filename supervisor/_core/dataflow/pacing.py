@@ -10,6 +10,10 @@ _JITTER = 1.25  # the most by which a pause is stretched
 _LATENESS_MADE_UP = 0.005  # or a late timer would keep a high rate from being reached
 
 
+def pause_before_retry(backoff: float, attempt: int) -> float:
+    return doubled(backoff, attempt - 1, LONGEST_PAUSE / _JITTER) * SystemRandom().uniform(1, _JITTER)
+
+
 class Pacer:
     def __init__(self) -> None:
         self.paused: list[tuple[float, Bundle]] = []  # a heap, by when each is due
@@ -25,7 +29,7 @@ class Pacer:
         self.held_until, self.is_pausing = max(until, self.held_until), True
 
     def pause(self, call: Bundle, backoff: float, now: float) -> None:
-        seconds = doubled(backoff, call.attempt - 1, LONGEST_PAUSE / _JITTER) * SystemRandom().uniform(1, _JITTER)
+        seconds = pause_before_retry(backoff, call.attempt)
         heapq.heappush(self.paused, (now + seconds, call))
         self._count_wait(now + seconds, now)
         self.is_pausing = True

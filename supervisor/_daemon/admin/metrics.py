@@ -69,6 +69,8 @@ class _StatusCollector(Collector):
         for name, kind, key, meaning in _OF_THE_DAEMON:
             if status[key] is not None:
                 yield kind(f"supervisor_{name}", meaning, status[key])
+        for key, count in status.get("parts", {}).items():
+            yield GaugeMetricFamily(f"supervisor_parts_{key}", f"Parts of the whole job: {key}.", count or 0)
         for name, kind, key, meaning in _OF_A_STAGE:
             family = kind(f"supervisor_{name}", meaning, labels=["stage"])
             for stage in status["stages"]:

@@ -9,6 +9,8 @@ from typing import Any
 from supervisor._config.config import Config
 from supervisor._core.dataflow.chunk import source_index, split_chunks
 from supervisor._core.dataflow.lanes import Lane
+from supervisor._core.failure import wording
+from supervisor._core.report import Failure
 from supervisor._core.stall import StallClock, sampling_period
 from supervisor._core.text import describe_duration
 from supervisor._runtime.loop.log import log
@@ -72,6 +74,7 @@ class Stalls:
             "item": item,
             "busy_seconds": round(call.age.seconds, 1),
             "stalled": call.is_stalled,
+            **call.process.held(),
         }
 
     def sample(self) -> None:
@@ -113,6 +116,12 @@ def _item_of(lane: Lane, call: _Call) -> tuple[int, str | None]:
 
 async def _tell(call: _Call, index: int, item: str | None) -> None:
     spec, seconds = call.process.spec, describe_duration(call.standstill.seconds)
-    where = f"{spec.name} (stage {spec.stage}, item {index}{'' if item is None else f': {item}'})"
+    facts: dict[str, Any] = {"stage": spec.stage, "item_index": index, "item": item} | call.process.held()
+    where = wording.where(Failure(process=spec.name, kind="timeout", message="", **facts)).removeprefix("in ")
     stacks = await call.process.stacks()
-    log("warning", f"{where} is stuck: no progress for {seconds}\n{stacks}", process=spec.name, item_index=index)
+    log(
+        "warning",
+        f"{where} is stuck: no progress for {seconds}\n{stacks}",
+        process=spec.name,
+        item_index=facts["item_index"],
+    )

@@ -16,11 +16,11 @@ _RETRY_SECONDS = 0.05
 
 
 class Notifier:
-    """Does nothing unless the environment names a socket."""
+    """Does nothing without the `address` of a socket."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: str) -> None:
         self._loop = asyncio.get_running_loop()
-        self._address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = address
         self._unsent: list[str] = []
         self._status = ""
         interval, meant_for = os.environ.get("WATCHDOG_USEC", ""), os.environ.get("WATCHDOG_PID")

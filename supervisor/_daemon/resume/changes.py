@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.failure.changed_job import Settings
 from supervisor._core.options import Stage
 from supervisor._wire.notes import without_secrets
+from supervisor._wire.named import stable_name
 
 _SPELLING_KEYS = ("delimiter", "escape_formulas")  # a sink checks its columns itself
 
@@ -33,11 +37,32 @@ def settings_of(config: Config) -> Settings:
 
 def digest(value: object) -> str:
     """Too short to give away a secret, and long enough to notice a change."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:8]
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_as_json).encode()).hexdigest()[:8]
 
 
 def _of_call(stage: Stage) -> dict[str, str]:
-    return {"call": repr(stage.call), **{f"kwargs.{key}": digest(value) for key, value in stage.kwargs.items()}}
+    call, kwargs = stage.call, dict(stage.kwargs)
+    if isinstance(call, partial):
+        kwargs = {**{str(at): each for at, each in enumerate(call.args)}, **call.keywords, **kwargs}
+    return {
+        "call": stable_name(call),
+        **{f"kwargs.{key}": digest(_with_text_keys(each)) for key, each in kwargs.items()},
+    }
+
+
+def _with_text_keys(value: object) -> object:
+    if isinstance(value, dict):
+        return {key if type(key) is str else repr(key): _with_text_keys(each) for key, each in value.items()}
+    return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value
+
+
+def _as_json(value: Any) -> object:
+    """A program's arguments may be anything. Neither a set's order nor an address is the same in its next run."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if hasattr(value, "tobytes") and not getattr(getattr(value, "dtype", None), "hasobject", False):
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    return re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
 
 def _digests(options: Mapping[str, object], keys: tuple[str, ...]) -> dict[str, str]:

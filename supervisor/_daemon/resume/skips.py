@@ -13,31 +13,54 @@ from supervisor._core.report import Failure
 from supervisor._daemon.resume import kept_items
 from supervisor._daemon.resume.positions import Positions
 from supervisor._daemon.resume.spool_folders import SpoolFolders
-from supervisor._runtime.group.evidence import new_failure
-from supervisor._runtime.group.findings import timestamp
+from supervisor._runtime.group.findings import Findings, timestamp
 from supervisor._runtime.loop.log import log
-from supervisor._runtime.pipeline.engine import Engine
+from supervisor._runtime.pipeline.engine import Engine, malformed_line
 from supervisor._runtime.workers.worker_set import WorkerSet
 from supervisor._state.records import Fate, KeptCall, KeptItem
-from supervisor._wire import items
 
 _KEPT_IN_MEMORY = 100  # for the summary
 _MOST_CAUSES = 1000
 _DESCRIBING_SECONDS = 2.0
 
 
-class Skips:
-    def __init__(self, engine: Engine, positions: Positions, folders: SpoolFolders | None) -> None:
-        self.failed_calls: list[KeptCall] = []
+class SkipLog:
+    def __init__(self, findings: Findings) -> None:
         self.unsaved: list[KeptCall] = []
+        self.causes = Counter[str]()
+        self._findings = findings
+        self._count = 0
+        self._errors: set[str] = set()
+        self._unsaved_since = 0.0
+
+    def add(self, call: KeptCall) -> None:
+        self._count += 1
+        is_new_error = len(self._errors) < MAX_ERRORS_IN_HISTORY and (error := gist(call.failure)) not in self._errors
+        if is_new_error:
+            self._errors.add(error)
+        if (cause := cause_of(call.failure)) in self.causes or len(self.causes) < _MOST_CAUSES:
+            is_new_error |= cause not in self.causes
+            self.causes[cause] += 1
+        if not self.unsaved:
+            self._unsaved_since = time.monotonic()
+        self.unsaved.append(call._replace(is_only_here=self._count > _KEPT_IN_MEMORY and not is_new_error))
+
+    def note_saved(self, calls: Sequence[KeptCall]) -> None:
+        for call in calls:
+            if call.is_only_here:
+                del self._findings.skipped[call.failure]
+
+
+class Skips(SkipLog):
+    """Of a run by rows."""
+
+    def __init__(self, engine: Engine, positions: Positions, folders: SpoolFolders | None) -> None:
+        super().__init__(engine.group.findings)
+        self.failed_calls: list[KeptCall] = []
         self.being_redone: Sequence[KeptCall] = ()
         self._engine = engine
         self._positions = positions
         self._folders = folders
-        self.causes = Counter[str]()
-        self._count = 0
-        self._errors: set[str] = set()
-        self._unsaved_since = 0.0
 
     @property
     def are_being_described(self) -> bool:
@@ -51,25 +74,17 @@ class Skips:
         if not kept:
             log("warning", f"item {call.item_index} is too large to be kept for `replay` or `--only-skipped`")
         if verdict is Verdict.SKIP:
-            self._add(self._with_fate(record, self._engine.flow.members_of(worker_set.ledger, call)))
+            self.add(self._with_fate(record, self._engine.flow.members_of(worker_set.ledger, call)))
         else:
             self.failed_calls.append(record)
 
     def note_malformed(
         self, position: int, number: int, line: str, problem: str, shown: str | None, file: str, is_rest: bool
     ) -> None:
-        source = self._engine.worker_sets[0]
-        pid = next((each.record.pid for each in source.processes.values()), None)
-        failure = new_failure(source.spec.names[0], "exception", problem, type="BadInput", pid=pid)
-        failure.item = items.describe(line if shown is None else shown)
+        failure = malformed_line(self._engine, line, problem, shown)
         self._engine.group.findings.skip(failure)
         call = KeptCall(None, position, failure, [KeptItem(position, [pickle.dumps(line)])], at=timestamp())
-        self._add(call._replace(line=(file, number), fate="damaged" if is_rest else None))
-
-    def note_saved(self, calls: Sequence[KeptCall]) -> None:
-        for call in calls:
-            if call.is_only_here:
-                del self._engine.group.findings.skipped[call.failure]
+        self.add(call._replace(line=(file, number), fate="damaged" if is_rest else None))
 
     def _with_fate(self, call: KeptCall, members: list[int]) -> KeptCall:
         if self.being_redone:
@@ -85,15 +100,3 @@ class Skips:
             fate: Fate = "rejected" if acknowledgements.rejects else "acknowledged"
             return call._replace(fate=fate)
         return call
-
-    def _add(self, call: KeptCall) -> None:
-        self._count += 1
-        is_new_error = len(self._errors) < MAX_ERRORS_IN_HISTORY and (error := gist(call.failure)) not in self._errors
-        if is_new_error:
-            self._errors.add(error)
-        if (cause := cause_of(call.failure)) in self.causes or len(self.causes) < _MOST_CAUSES:
-            is_new_error |= cause not in self.causes
-            self.causes[cause] += 1
-        if not self.unsaved:
-            self._unsaved_since = time.monotonic()
-        self.unsaved.append(call._replace(is_only_here=self._count > _KEPT_IN_MEMORY and not is_new_error))

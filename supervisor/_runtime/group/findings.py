@@ -55,10 +55,13 @@ class Findings:
         self._ended.append((serial, self._running.pop(serial)))
 
     def skip(self, failure: Failure) -> None:
+        self.count_skip(failure)
+        log_failure("warning", failure, "; skipped")
+
+    def count_skip(self, failure: Failure) -> None:
         self.skipped[failure] = None
         self.skipped_count += 1
         self.on_skip(failure)
-        log_failure("warning", failure, "; skipped")
 
     def sight(self, sighting: Sighting) -> None:
         self.sightings.append(sighting)

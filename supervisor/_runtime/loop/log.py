@@ -100,6 +100,7 @@ def write_to_stderr(text: str) -> None:
 
 stderr = BackgroundWriter(write_to_stderr)
 console: Callable[[str, MutableMapping[str, Any]], None] | None = None  # the command's, which gets every event
+before_line: Callable[[], str] = str  # for a program that shows its progress
 
 
 def render_line(_: object, level: str, event: MutableMapping[str, Any]) -> str:
@@ -129,4 +130,4 @@ def log(level: str, event: str, **fields: object) -> None:
         elif hasattr(structlog, "is_configured") and structlog.is_configured():
             getattr(structlog.get_logger("supervisor"), level)(event, **fields)
         elif level != "debug" or "stream" in fields:
-            stderr.write(render_line(None, level, {**fields, "event": event}) + "\n")
+            stderr.write(before_line() + render_line(None, level, {**fields, "event": event}) + "\n")

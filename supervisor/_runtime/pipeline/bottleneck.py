@@ -13,7 +13,8 @@ from supervisor._runtime.workers.worker_set import WorkerSet
 class BottleneckFinder:
     """Make it as the work begins, and `stop` it when that ends."""
 
-    def __init__(self, stages: Sequence[WorkerSet]) -> None:
+    def __init__(self, stages: Sequence[WorkerSet], *, may_run_in_parts: bool = False) -> None:
+        self._may_run_in_parts = may_run_in_parts
         self._began, self._times = time.monotonic(), os.times()
         self._offered = {each: each.worker_seconds() for each in stages}
         self._records: list[StageRecord] = []
@@ -28,7 +29,9 @@ class BottleneckFinder:
         if not self._records:
             return None
         seconds, spent = time.monotonic() - self._began, [a - b for a, b in zip(os.times(), self._times, strict=True)]
-        return advise(self._records, sum(spent[:4]) / seconds, sum(spent[:2]) / seconds, usable_cpus())
+        return advise(
+            self._records, sum(spent[:4]) / seconds, sum(spent[:2]) / seconds, usable_cpus(), self._may_run_in_parts
+        )
 
     def _record(self, stage: WorkerSet, seconds: float) -> StageRecord:
         ledger, policy = stage.ledger, stage.ledger.policy

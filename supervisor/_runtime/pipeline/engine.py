@@ -1,9 +1,10 @@
 """A running pipeline: the flow's decisions, carried out by worker sets on the event loop."""
 
 import asyncio
+import math
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from supervisor._core.dataflow.bundle import Bundle
@@ -15,12 +16,13 @@ from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence, weigh
 from supervisor._core.limits import MAX_BUNDLE_CALLS, MIB
 from supervisor._core.report import Failure
+from supervisor._runtime.group.evidence import new_failure
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.pipeline.acknowledgements import Acknowledgements
 from supervisor._runtime.pipeline.item_repr import describe_item
 from supervisor._runtime.pipeline.layout import Layout
-from supervisor._runtime.pipeline.stats import Meter
+from supervisor._runtime.pipeline.stats import Meter, StageStats
 from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._runtime.workers.trace import Trace
 from supervisor._runtime.workers.worker_process import WorkerProcess
@@ -84,6 +86,18 @@ class Engine:
         names = (spec.stage or "" for _, spec in layout.stages)
         self.meter = Meter(dict(zip(names, self.flow.ledgers[1:], strict=True)))
         self._has_deadlines = any(policy.is_timed for policy, _ in layout.stages)
+
+    def stats(self) -> dict[str, StageStats]:
+        return self.meter.read()
+
+    def progress(self) -> Iterator[tuple[str, StageStats, int | None]]:
+        """Each stage, with how many items it will get. After a generator there is no telling."""
+        total = self.total
+        for (name, stats), ledger in zip(self.meter.read().items(), self.flow.ledgers[1:], strict=True):
+            yield name, stats, total
+            if total is not None:
+                calls = math.ceil((total - ledger.skipped) / ledger.policy.items_per_call)
+                total = None if ledger.generator else calls - ledger.dropped
 
     def _scale_afresh(self) -> None:
         if self._autoscaling is not None:
@@ -351,3 +365,10 @@ class Engine:
     def _wake(self, waiter: "asyncio.Future[None] | None") -> None:
         if waiter is not None and not waiter.done():
             waiter.set_result(None)
+
+
+def malformed_line(engine: Engine, line: str, problem: str, shown: str | None) -> Failure:
+    source = engine.worker_sets[0]
+    pid = next((each.record.pid for each in source.processes.values()), None)
+    item = items.describe(line if shown is None else shown)
+    return new_failure(source.spec.names[0], "exception", problem, type="BadInput", pid=pid, item=item)

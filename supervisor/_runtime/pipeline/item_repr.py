@@ -3,7 +3,7 @@
 import io
 import pickle
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from supervisor._child.tasks.errands import describe_call
 from supervisor._core.dataflow.chunk import INTS, JSON, PICKLES, RAW, TEXT, Chunk
@@ -49,15 +49,20 @@ def describe_if_plain(chunks: list[Chunk], *, batched: bool) -> str | None:
     if any(chunk.slot for chunk in chunks) or sum(chunk.weight for chunk in chunks) > _MOST_PLAIN_BYTES:
         return None
     values: list[object] = []
-    with suppress(pickle.UnpicklingError, IndexError):
+    with suppress(pickle.UnpicklingError, IndexError, EOFError, ValueError):
         for chunk in chunks:
             if chunk.kind == PICKLES:
                 read = io.BytesIO(chunk.payload).read
-                values += (_PlainUnpickler(io.BytesIO(read(size))).load() for size in chunk.table)
+                values += (load_plain(read(size)) for size in chunk.table)
             else:
                 values += items.decode(chunk, None)
         return items.describe(values if batched else values[0])
     return None
+
+
+def load_plain(pickled: bytes) -> Any:
+    """It refuses whatever is not built in."""
+    return _PlainUnpickler(io.BytesIO(pickled)).load()
 
 
 class _PlainUnpickler(pickle.Unpickler):

@@ -25,6 +25,7 @@ class Ends:
 
     serves_requests: bool = False  # each item fails alone, and there is no source
     follows_program: bool = False  # the stages are the Python API's, and not names in a file
+    shipped: Sequence[bytes] = ()  # the assignments of an earlier layout that did
     forks: bool = False
     source_check: Callable[..., Any] | None = None  # imported as the dispatching process starts
     source_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdin": 0}
@@ -33,6 +34,7 @@ class Ends:
     tells_code: bool = False  # workers say which of the user's modules they run
     memory_folder: str | None = None  # without one, a temporary one goes with the engine
     most_items: int | None = None  # of the source, which is then told nothing of them
+    inner_stages: Sequence[Stage] = ()  # the user's, if one stage of ours runs them
     sink: Stage | None = None
     shards: Shards | None = None
     sink_hears_the_end: bool = False
@@ -56,16 +58,16 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
     """This pickles the callables, so it raises before any process exists if one cannot be sent."""
     every = [*stages, *([ends.sink] if ends.sink else [])]
     check_dispatch(stages, options)
-    counts = [_most_workers(stage) for stage in every]
+    counts = [most_workers(stage) for stage in every]
     if sum(counts) > MAX_WORKERS:
         raise ValueError(f"a pipeline can have at most {MAX_WORKERS} workers, not {sum(counts)}")
-    longest_timeout = max((stage.timeout for stage in every if stage.timeout), default=None)
+    longest_timeout = max((stage.timeout for stage in (*every, *ends.inner_stages) if stage.timeout), default=None)
     laid_out: list[tuple[Policy, WorkerSpec]] = []
     assignments = []
     folder = ends.memory_folder or os.path.abspath(
         f"{os.environ.get('TMPDIR') or '/tmp'}/supervisor-{os.urandom(8).hex()}"
     )
-    for number, (stage, count) in enumerate(zip(every, counts, strict=True)):
+    for number, (stage, count, name) in enumerate(zip(every, counts, unique_names(every), strict=True)):
         policy = _policy(stage, count, options, ends, is_sink=number == len(stages))
         assignment = Assignment(
             options_of(stage, env=None, ray=None),
@@ -76,13 +78,14 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             keeps_state=ends.keeps_failed_items
             or policy.survives_deaths
             or bool(stage.recycle_after or stage.recycle_above),
+            inner_calls=tuple(each.call for each in ends.inner_stages),
             memory_folder=None if ends.serves_requests else folder,
         )
         assignments.append(assignment)
         remember(dict(stage.kwargs))
         spec = WorkerSpec(
             names=["sink process"] if policy.is_sink else worker_names(count, sum(counts[:number])),
-            stage=_unique(stage.name, [spec.stage for _, spec in laid_out]),
+            stage=name,
             assignment=b"",
             fds=ends.sink_fds if policy.is_sink else {},
             backend=_backend(stage),
@@ -95,7 +98,15 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
 
         are_local = [each.ray is None for each in every]
         code = PipelineCode(every, assignments, are_local, is_seeded=options.seed is not None, forks=ends.forks)
-    pickled = code.first if code else map(ship, assignments)
+    # A file sink's depends on what is committed, and has nothing of the program's.
+    known = (
+        code.first
+        if code
+        else [
+            each for each, (policy, _) in zip(ends.shipped, laid_out, strict=False) if policy.role is not Role.FILE_SINK
+        ]
+    )
+    pickled = [*known, *map(ship, assignments[len(known) :])]
     laid_out = [
         (policy, replace(spec, assignment=each)) for (policy, spec), each in zip(laid_out, pickled, strict=True)
     ]
@@ -116,20 +127,20 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
     return Layout(source, laid_out, ends.sink is not None, code, folder, ends.memory_folder is None)
 
 
-def _most_workers(stage: Stage) -> int:
+def most_workers(stage: Stage) -> int:
     if isinstance(stage.workers, tuple):
         return stage.workers[1]
     return usable_cpus() if isinstance(stage.workers, str) else stage.workers
 
 
-def _policy(stage: Stage, most_workers: int, options: PipelineOptions, ends: Ends, *, is_sink: bool) -> Policy:
+def _policy(stage: Stage, most: int, options: PipelineOptions, ends: Ends, *, is_sink: bool) -> Policy:
     if is_sink:
         role = Role.CALL_SINK if ends.encoder is None else Role.FILE_SINK
         return Policy(stage, role, ordered=options.ordered, shards=ends.shards, hears_the_end=ends.sink_hears_the_end)
     if ends.serves_requests and stage.key is not None:
         raise ValueError(f"stage {stage.name}: key is for a Pipeline, as requests have no order")
     policy = Policy(stage, Role.REQUESTS if ends.serves_requests else Role.STAGE, ordered=options.ordered)
-    workers = policy.least_workers or most_workers
+    workers = policy.least_workers or most
     takes_turns = options.dispatch == "round_robin" and workers > 1 and stage.key is None
     return policy._replace(workers=workers, round_robin=takes_turns)
 
@@ -150,6 +161,9 @@ def _backend(stage: Stage) -> Backend:
     return ray_backend(stage.ray, stage)
 
 
-def _unique(name: str, taken: list[str | None]) -> str:
-    candidates = (name if number == 1 else f"{name} #{number}" for number in range(1, len(taken) + 2))
-    return next(candidate for candidate in candidates if candidate not in taken)
+def unique_names(stages: Sequence[Stage]) -> list[str]:
+    taken: list[str] = []
+    for stage in stages:
+        candidates = (stage.name if number == 1 else f"{stage.name} #{number}" for number in range(1, len(taken) + 2))
+        taken.append(next(each for each in candidates if each not in taken))
+    return taken

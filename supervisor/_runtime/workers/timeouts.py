@@ -41,7 +41,7 @@ class Timeouts:
             self._saves = Watchdog(reactor, timeout + spec.backend.slack, self._saving, on_stalled_save)
             self.watch_saving()  # a reload may come in the middle of one
         if limit := timeout or spec.longest_timeout:
-            self._suspensions = Watchdog(reactor, limit, self._suspended, partial(_declare_hung, limit))
+            self._suspensions = Watchdog(reactor, limit, self._suspended, partial(declare_hung, limit))
 
     def watch_calls(self) -> None:
         if self._calls is not None and self._lanes.busy:
@@ -88,7 +88,7 @@ class Timeouts:
             blocking = process.lane_blocking_the_loop(timeout / 2)
             lane = blocking if blocking is not None and blocking.bundles else lane
             self.hung[process] = Hang(lane, process.mark(lane))
-            _declare_hung(timeout, process)
+            declare_hung(timeout, process)
 
 
 def _declare_save_hung(seconds: float, process: WorkerProcess) -> None:
@@ -96,6 +96,6 @@ def _declare_save_hung(seconds: float, process: WorkerProcess) -> None:
     process.declare_hung(f"timed out after {seconds:g} s in {method}()")
 
 
-def _declare_hung(seconds: float, process: WorkerProcess) -> None:
+def declare_hung(seconds: float, process: WorkerProcess) -> None:
     how = ", suspended by a signal" if process.is_suspended else ""
     process.declare_hung(f"timed out after {seconds:g} s{how}")

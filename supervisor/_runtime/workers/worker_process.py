@@ -234,6 +234,10 @@ class WorkerProcess(ChildProcess):
         item = min((self._item_in(lane) for lane in busy if lane.bundles[0].calls), default=None)
         return state, item, self.worker.calls_done + sum(lane.bundles[0].done for lane in busy)
 
+    def held(self) -> dict[str, Any]:
+        """What it knows better of its call than its bundle tells."""
+        return {}
+
     def _item_in(self, lane: Lane) -> int:
         return source_index(lane.bundles[0].origins[self.call_in(lane)])
 

@@ -246,7 +246,8 @@ class WorkerSet:
 
     def on_ready(self, process: WorkerProcess, is_generator: bool) -> None:
         policy = self.ledger.policy
-        if is_generator and (policy.stage.retries or policy.counts_singly):
+        # A table's rows are all there before the first is passed on, so its call can be made again.
+        if is_generator and (policy.stage.retries or policy.counts_singly) and not policy.stage.batch_format:
             mistake = NO_RETRIES_FOR_GENERATORS if policy.stage.retries else NO_UNBATCH_FOR_GENERATORS
             self._group.fail(evidence_of(capture(ValueError(mistake)), process.spec.name))
         elif process.state is State.RUNNING:

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from supervisor._cli.show.progress import render_progress
-from supervisor._cli.show.terminal import Look, cells
+from supervisor._daemon.live.progress import render_progress
+from supervisor._daemon.live.terminal import Look, cells
 from supervisor._runtime.pipeline.stats import StageStats
 
 STATS = {

@@ -1,6 +1,6 @@
 from supervisor._cli.show.summary import render_report
-from supervisor._cli.show.terminal import Look
 from supervisor._core.report import Failure, ProcessRecord, Report
+from supervisor._daemon.live.terminal import Look
 
 
 def raised(worker, message="oops", kind="ValueError", **details):

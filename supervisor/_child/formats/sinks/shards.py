@@ -12,7 +12,7 @@ from supervisor._child.formats.sinks.output_file import File, changed
 from supervisor._child.formats.storage import storage_of
 from supervisor._wire.notes import Signature
 
-NUMBER = "{n}"
+NUMBER, PART = "{n}", "{part}"
 # A Parquet shard that is written again with a wider schema keeps its seal in its metadata, under this key.
 FIRST_SEAL = "supervisor.first_seal"
 

@@ -1,15 +1,14 @@
 """The live display: one line for each stage."""
 
 import asyncio
-import math
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from supervisor._cli.show.terminal import Look, can_redraw, cells, clip, in_background
 from supervisor._config.config import Config
 from supervisor._core.text import describe_duration, describe_rate, printable
+from supervisor._daemon.live.terminal import Look, can_redraw, cells, clip, in_background
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.stats import StageStats
 
@@ -29,12 +28,16 @@ def may_draw(config: Config) -> bool:
     return can_redraw() and not (is_typed or may_collide)
 
 
-async def draw_progress(engine: Engine, draw: Callable[[list[str]], None]) -> NoReturn:
+async def draw_progress(engine: Engine, draw: Callable[[list[str]], None], look: Look | None = None) -> NoReturn:
+    """By default for the terminal."""
     while True:
         await asyncio.sleep(_FRAME_SECONDS)
-        stats = engine.meter.read()
-        totals = dict(zip(stats, _totals(engine), strict=True))
-        draw([] if in_background() else render_progress(stats, totals, Look.of_stderr()))
+        draw([] if look is None and in_background() else lines_of(engine, look or Look.of_stderr()))
+
+
+def lines_of(engine: Engine, look: Look) -> list[str]:
+    rows = list(engine.progress())
+    return render_progress({name: stats for name, stats, _ in rows}, {name: total for name, _, total in rows}, look)
 
 
 def render_progress(stats: Mapping[str, StageStats], totals: Mapping[str, int | None], look: Look) -> list[str]:
@@ -46,19 +49,6 @@ def render_progress(stats: Mapping[str, StageStats], totals: Mapping[str, int | 
             widths.pop(column, None)
     lines = ("  ".join(_pad(row[column], column, width) for column, width in widths.items()) for row in rows)
     return [clip(line.rstrip(), room) for line in lines]
-
-
-def _totals(engine: Engine) -> Iterator[int | None]:
-    """How many items each stage will get. After a generator there is no telling."""
-    total = engine.total
-    for ledger in engine.flow.ledgers[1:]:
-        yield total
-        if total is not None:
-            total = (
-                None
-                if ledger.generator
-                else math.ceil((total - ledger.skipped) / ledger.policy.items_per_call) - ledger.dropped
-            )
 
 
 def _row(name: str, stats: StageStats, total: int | None) -> dict[str, str]:

@@ -1,0 +1,55 @@
+"""What remains when all parts are done, as the sources of two further passes."""
+
+from collections.abc import Iterator
+
+from supervisor._child.formats.reading import tell
+from supervisor._child.parts.part import Gather, Widen
+from supervisor._child.parts.part_records import Committed, Records, drafts_of
+from supervisor._child.parts.planning import Request
+from supervisor._child.parts.splitting import parts_of
+from supervisor._wire import notes
+
+
+def last_tasks(request: Request, *, has_dropped: bool, checks_source: bool) -> Iterator[Widen | Gather]:
+    """With `checks_source`, this run has had only some of the parts, and others may be missing."""
+    records = Records(request.sink)
+    committed = records.read()
+    parts = committed.parts
+    missing = sum(each.name not in parts for each in parts_of(request.source, parts.values())) if checks_source else 0
+    tell(notes.MISSING, records.last_number, missing)
+    if missing or committed.is_complete:
+        return
+    if has_dropped:
+        in_order = sorted(parts.values(), key=lambda part: (part.path, part.name))
+        yield Gather([part.dropped for part in in_order if part.dropped], committed.gathered)
+    yield from _widenings(records, committed)
+
+
+def _widenings(records: Records, committed: Committed) -> Iterator[Widen]:
+    """Readers take the schema of a set from one of its files, so all get one that holds the rows of all."""
+    parts = sorted(committed.parts.values())
+    examples: dict[str, str] = {}
+    for shard in (shard for part in parts for shard in part.shards if shard.schema):
+        examples.setdefault(shard.schema or "", records.names.whole(shard.name))
+    if len(examples) > 1:
+        from supervisor._child.parts.part_schemas import Schemas
+
+        common = Schemas(records).unite(examples)
+        for part in parts:
+            if any(shard.schema != common for shard in part.shards):
+                yield Widen(part, common)
+
+
+def complete(request: Request, code: dict[str, int]) -> list[None]:
+    records = Records(request.sink)
+    committed = records.read()
+    if not committed.is_complete or committed.code != code:
+        records.add(is_complete=True, code=code)
+    was_replacing, committed.is_complete = bool(committed.replaces), True
+    records.make_way(committed)
+    drafts = records.drafts()
+    if was_replacing:
+        records.give_names(shard for part in committed.parts.values() for shard in part.shards if shard.draft in drafts)
+    if request.share[1] == 1:  # else another share may be finishing too
+        records.remove_drafts(drafts.keys() - {draft for part in committed.parts.values() for draft in drafts_of(part)})
+    return []

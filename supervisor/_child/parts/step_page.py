@@ -1,0 +1,82 @@
+"""Memory in which a part's worker shows where it is, so that the supervisor knows even of one that is dead or stuck.
+
+A part's *steps* are its stages, numbered from 0, and then its sink. Only the worker writes.
+"""
+
+import marshal
+import os
+
+from supervisor._child.parts.part import CallId
+from supervisor._core.limits import KIB, MIB
+from supervisor._wire import linux
+
+STEP = 0
+NUMBER = 1  # of the line or row that the call's item comes from, within the part
+EARLIER = 2  # calls that the step has had for that line
+ITEMS = 3  # of the call
+ATTEMPT = 4
+KEPT_SIZE = 5  # of the pickle of its argument. 0 if that is not there
+COUNTS = 6  # for each step, the items that it has done in this part and the results that it has dropped
+
+# In place of a step.
+IDLE, READING, WAITING = -1, -2, -3
+
+_WORD = 8
+_PART_SPACE = 16 * KIB
+_KEPT_SPACE = 256 * MIB  # of which only what is written to costs memory
+
+
+class StepPage:
+    def __init__(self, fd: int, steps: int) -> None:
+        self._start = _WORD * (COUNTS + 2 * steps)
+        self._memory = linux.map_memory(fd, 0, _size_for(steps))
+        self.words = memoryview(self._memory)[: self._start].cast("q")
+        self._kept = memoryview(self._memory)[self._start + _PART_SPACE :]
+
+    @property
+    def counts(self) -> list[int]:
+        return self.words[COUNTS:].tolist()
+
+    @property
+    def call(self) -> CallId:
+        return self.words[STEP], self.words[NUMBER], self.words[EARLIER], self.words[ITEMS]
+
+    @property
+    def part(self) -> tuple[str, str, str, int] | None:
+        """Its name, its file, what that is numbered in, and the offset from which lines are counted."""
+        try:
+            return marshal.loads(self._memory[self._start : self._start + _PART_SPACE])  # type: ignore[no-any-return]
+        except (ValueError, EOFError, TypeError):  # it has had none, or is just beginning one
+            return None
+
+    @property
+    def kept(self) -> bytes:
+        return bytes(self._kept[: self.words[KEPT_SIZE]])
+
+    def begin(self, name: str, path: str, unit: str, offset: int) -> None:
+        data = marshal.dumps((name, path, unit, offset))
+        self._memory[self._start : self._start + len(data)] = data
+
+    def end(self) -> None:
+        self._memory[: self._start] = bytes(self._start)
+        self.words[STEP] = IDLE
+
+    def keep(self, pickled: bytes) -> None:
+        if (size := len(pickled)) <= _KEPT_SPACE:
+            self._kept[:size] = pickled
+        self.words[KEPT_SIZE] = size if size <= _KEPT_SPACE else 0
+
+
+def create_step_file(steps: int) -> int:
+    fd = linux.memfd_create("supervisor steps")
+    try:
+        os.ftruncate(fd, _size_for(steps))
+        os.pwrite(fd, IDLE.to_bytes(_WORD, "little", signed=True), 0)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _size_for(steps: int) -> int:
+    return _WORD * (COUNTS + 2 * steps) + _PART_SPACE + _KEPT_SPACE

@@ -1,0 +1,1 @@
+"""A job in parts: whether it can run so (`part_plan`), its `parts_run`, its `part_lock` and its `part_commits`."""

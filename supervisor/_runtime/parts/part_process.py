@@ -1,0 +1,68 @@
+"""A worker that runs parts, as the supervisor sees it."""
+
+import time
+from typing import Any, Protocol
+
+from supervisor._child.parts.step_page import STEP, StepPage, create_step_file
+from supervisor._core.dataflow.lanes import Lane
+from supervisor._core.failure.blame import Evidence
+from supervisor._runtime.loop.descriptors import Descriptors
+from supervisor._runtime.workers.worker_process import WorkerProcess
+from supervisor._wire import protocol
+from supervisor._wire.frames import Message
+from supervisor._wire.wrapper import Caught
+
+
+class Overseer(Protocol):
+    names: list[str]  # of the steps
+
+    def hear_of_call(self, process: "PartProcess", message: Message) -> None: ...
+    def hear_of_death(self, process: "PartProcess", evidence: Evidence) -> None: ...
+    def held_by(self, process: "PartProcess") -> dict[str, Any]: ...
+
+
+class PartProcess(WorkerProcess):
+    def __init__(self, overseer: Overseer, *arguments: Any) -> None:
+        self._overseer = overseer
+        super().__init__(*arguments)
+
+    @property
+    def stage(self) -> str | None:
+        """The one that it is in."""
+        return self._overseer.names[step] if (step := self.steps.words[STEP]) >= 0 else None
+
+    def mark(self, lane: Lane) -> object:
+        return super().mark(lane), self.steps.words.tobytes()
+
+    def held(self) -> dict[str, Any]:
+        return self._overseer.held_by(self)
+
+    def evidence_of(self, caught: Caught, index: int | None, item: str | None) -> Evidence:
+        self.output.catch_up()
+        return super()._evidence(caught, time.monotonic(), False, index, item)
+
+    def _open_more(self, fds: Descriptors) -> None:
+        super()._open_more(fds)
+        count = len(self._overseer.names)
+        self.steps = StepPage(fds.give("steps", create_step_file(count)), count)
+
+    def _hear_besides_results(self, message: Message) -> None:
+        if message[0] == protocol.PART_CALL:
+            self._overseer.hear_of_call(self, message[1:])
+        else:
+            super()._hear_besides_results(message)
+
+    def _evidence(self, caught: Caught, at: float, after_stop: bool, index: int | None, item: str | None) -> Evidence:
+        """For what is no call's failure, such as a constructor's."""
+        evidence = super()._evidence(caught, at, after_stop, None, None)
+        evidence.failure.stage = self.stage
+        return evidence
+
+    def _on_death(self, evidence: Evidence) -> None:
+        evidence.failure.stage = self.stage
+        self._overseer.hear_of_death(self, evidence)
+        self._trace_failure(evidence)
+
+    def _on_end(self) -> None:
+        super()._on_end()
+        del self.steps  # the process is in cycles, and a large item may lie there
