@@ -14,6 +14,7 @@ nav:
   - Guides:
       - guides/pipelines.md
       - guides/formats.md
+      - guides/parts.md
       - guides/tuning.md
       - guides/daemon.md
       - guides/memory.md

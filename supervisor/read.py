@@ -5,8 +5,7 @@ A path may be a pattern such as `corpus/**/*.jsonl.gz`, or an address such as `s
 
 from collections.abc import Sequence
 
-from supervisor._api.jobs.files import Path
-from supervisor._api.jobs.files import Reader
+from supervisor._api.jobs.files import Path, Reader
 from supervisor._core.options import OnError
 
 __all__ = ["csv", "files", "jsonl", "lines", "parquet"]

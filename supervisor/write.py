@@ -5,8 +5,7 @@ With `{part}` in its path, the job runs in parts. `{n}` is a shard's number. A s
 
 from collections.abc import Sequence
 
-from supervisor._api.jobs.files import Path
-from supervisor._api.jobs.files import Writer
+from supervisor._api.jobs.files import Path, Writer
 from supervisor._core.options import OnError
 
 __all__ = ["csv", "jsonl", "parquet"]

@@ -84,7 +84,12 @@ def python_names():
             value = getattr(module, name)
             yield f"{module.__name__}.{name}"
             if inspect.isfunction(value) or ("__init__" in vars(value) and value is not report.Report):
-                yield from arguments(f"{module.__name__.partition('.')[2]}.{name}" if module in (supervisor.read, supervisor.write) else name, value)
+                yield from arguments(
+                    f"{module.__name__.partition('.')[2]}.{name}"
+                    if module in (supervisor.read, supervisor.write)
+                    else name,
+                    value,
+                )
             if inspect.isclass(value):
                 yield from members(value)
                 yield from (f"{name} is a {base.__name__}" for base in value.__bases__ if base not in (object, Serving))

@@ -112,7 +112,9 @@ SOURCES = {
         "file",
         partial(_open_file, csv_reader.rows),
     ),
-    "parquet": SourceFormat(SKIPPING_KEYS | PART_KEYS | {"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)),
+    "parquet": SourceFormat(
+        SKIPPING_KEYS | PART_KEYS | {"columns": kinds.NAMES}, "file", partial(_open_file, parquet_reader.rows)
+    ),
 }
 SINKS = {
     "jsonl": SinkFormat({}, jsonl_writer.Lines, jsonl_writer.load_encoder),

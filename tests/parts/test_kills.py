@@ -4,7 +4,6 @@ import json
 import random
 import time
 
-import psutil
 import pytest
 
 from tests.parts.conftest import numbered
@@ -32,8 +31,8 @@ def kill_at_random(corpus, start, count_shards, kills):
         wait_until(lambda: count_shards() > before or process.poll() is not None)  # noqa: B023
         time.sleep(chance.uniform(0, 0.3))  # any moment, the commit's too
         assert process.poll() is None, f"too few rows for so many kills: {corpus.log}"
-        if chance.random() < 0.3 and (worker := titled("worker process 0", process.pid)):
-            worker.kill()
+        if chance.random() < 0.3:
+            titled("worker process 0", process.pid).kill()
             corpus.wait()
         corpus.kill()
     start()

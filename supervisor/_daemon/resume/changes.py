@@ -11,8 +11,8 @@ from supervisor._config.config import Config
 from supervisor._config.formats import FileSink
 from supervisor._core.failure.changed_job import Settings
 from supervisor._core.options import Stage
-from supervisor._wire.notes import without_secrets
 from supervisor._wire.named import stable_name
+from supervisor._wire.notes import without_secrets
 
 _SPELLING_KEYS = ("delimiter", "escape_formulas")  # a sink checks its columns itself
 
