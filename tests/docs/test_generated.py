@@ -33,7 +33,7 @@ def test_it_is_not_stale(tool):
 
 def test_the_reference_has_every_public_name_and_argument():
     page = api_reference.TARGET.read_text()
-    assert [name for name in supervisor.__all__ if f"### `{name}`" not in page] == []
+    assert [name for name in supervisor.__all__ if not re.search(rf"### `{name}[`.]", page)] == []
     pinned = (ROOT / "tests/public_surface.txt").read_text()
     for name, keyword in re.findall(r"^(Stage|Pipeline|SharedPipeline|Pool|launch)\(\*, (\w+)", pinned, re.MULTILINE):
         assert f"| `{keyword}` |" in page.split(f"### `{name}`\n")[1].split("\n### ")[0]
