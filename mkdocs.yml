@@ -15,6 +15,7 @@ nav:
       - guides/pipelines.md
       - guides/formats.md
       - guides/parts.md
+      - guides/shares.md
       - guides/tuning.md
       - guides/daemon.md
       - guides/memory.md

@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
 import gc
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -40,8 +41,9 @@ def commands() -> None:
 
 @commands.command(short_help="Write a starter file and a systemd unit.")
 @click.argument("file", default="job.toml")
+@click.option("--slurm", is_flag=True, help="In place of the unit, write a batch script for a job over many files.")
 @state_dir_option
-def init(file: str, state_dir: str | None) -> None:
+def init(file: str, state_dir: str | None, slurm: bool) -> None:
     """Write the TOML file FILE (job.toml), its code, and a systemd unit that runs it as you, with this Python.
 
     Nothing is overwritten. For a FILE that exists, only the unit is written.
@@ -51,7 +53,7 @@ def init(file: str, state_dir: str | None) -> None:
     from supervisor._cli.commands import init
     from supervisor._cli.shell import blocking
 
-    blocking.carry_out(partial(init.init, file, state_dir), file)
+    blocking.carry_out(partial(init.init_for_slurm if slurm else init.init, file, state_dir), file)
 
 
 @commands.command(short_help="Run the pipeline and the processes in a TOML file.")
@@ -67,8 +69,13 @@ def init(file: str, state_dir: str | None) -> None:
 @click.option(
     "--preview", type=click.IntRange(1), metavar="N", help="Print the first N items' results, and change nothing."
 )
+@click.option(
+    "--share",
+    metavar="N/COUNT",
+    help="Do only that share of a job in parts. Or auto, in a Slurm array or an indexed Job.",
+)
 @state_dir_option
-def run(file: str, report: str | None, trace: str | None, log_format: str, **flags: Any) -> None:
+def run(file: str, report: str | None, trace: str | None, log_format: str, share: str | None, **flags: Any) -> None:
     """Run the pipeline and the processes in the TOML file FILE, in the foreground.
 
     Results go to the file's sink, or to standard output. Logs, progress and failures go to standard error.
@@ -81,10 +88,25 @@ def run(file: str, report: str | None, trace: str | None, log_format: str, **fla
         raise click.UsageError("--preview leaves the state alone, so it goes with neither --fresh nor --only-skipped")
     if flags["fresh"] and flags["only_skipped"]:
         raise click.UsageError("--fresh would forget the items that --only-skipped is to redo; give one of them")
+    if share is not None:
+        flags["share"] = _share(share, flags)
     path, as_json = None if report is None else Path(report).absolute(), log_format == "json"
     run_file(
         file, report_path=path, as_json=as_json, trace_path=None if trace is None else Path(trace).absolute(), **flags
     )
+
+
+def _share(spelled: str, flags: dict[str, Any]) -> object:
+    from supervisor._config.share import share_of
+
+    if flags["fresh"]:
+        raise click.UsageError("--fresh would undo what the other shares have done; remove the output's folder instead")
+    if flags["only_skipped"] or flags["preview"]:
+        raise click.UsageError("--share goes with neither --only-skipped nor --preview")
+    try:
+        return share_of(spelled, os.environ)
+    except ValueError as error:
+        raise click.UsageError(f"--share: {error}") from None
 
 
 @commands.command(short_help="Find mistakes in a TOML file without running it.")
@@ -200,6 +222,10 @@ def _id(spelled: str) -> int:
     return int(spelled)
 
 
+def _is_of_one_share(folder: Path) -> bool:
+    return folder.match("share-*-of-*")
+
+
 def _with_state(command: Callable[[Path], None], file: str, state_dir: str | None) -> None:
     from supervisor._cli.shell.blocking import carry_out
     from supervisor._config.locate import state_to_look_at
@@ -214,10 +240,14 @@ def _with_state(command: Callable[[Path], None], file: str, state_dir: str | Non
 @click.option("--json", "as_json", is_flag=True, help="As one line of JSON.")
 @state_dir_option
 def status(file: str, state_dir: str | None, watch: bool, as_json: bool) -> None:
-    """Show the stages and processes of the daemon that runs FILE."""
-    from supervisor._cli.commands import remote
+    """Show the stages and processes of the daemon that runs FILE. Of a job in shares, show all shares."""
+    from supervisor._cli.commands import remote, whole_job
 
-    _with_state(partial(remote.status, watch=watch, as_json=as_json), file, state_dir)
+    def show(folder: Path) -> None:
+        if _is_of_one_share(folder) or not whole_job.status(file, watch=watch, as_json=as_json):
+            remote.status(folder, watch=watch, as_json=as_json)
+
+    _with_state(show, file, state_dir)
 
 
 @commands.command(short_help="Show where a running daemon's processes stand.", epilog=_NOT_RUNNING)
@@ -273,10 +303,14 @@ def restart(file: str, state_dir: str | None, name: str) -> None:
 @click.argument("file")
 @state_dir_option
 def report(file: str, state_dir: str | None) -> None:
-    """Show the last run of FILE that failed or was lost."""
-    from supervisor._cli.commands import past
+    """Show the last run of FILE that failed or was lost. Of a job in shares, show its first cause."""
+    from supervisor._cli.commands import past, whole_job
 
-    _with_state(past.report, file, state_dir)
+    def show(folder: Path) -> None:
+        if _is_of_one_share(folder) or not whole_job.report(file):
+            past.report(folder)
+
+    _with_state(show, file, state_dir)
 
 
 @commands.command(short_help="List the runs.")

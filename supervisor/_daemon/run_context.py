@@ -39,6 +39,8 @@ class RunContext:
         self.stops = stops
         place = config.state_place(flags.state_dir)
         self.folder = _choose_folder(place, config, flags)
+        if flags.share is not None:  # they may all have one home
+            self.folder /= f"share-{flags.share.name}"
         self.budget = RestartBudget()
         self.restarts = 0
         self.trace = None if flags.trace_path is None else Trace()
@@ -69,7 +71,8 @@ class RunContext:
         else:
             self.owns_folder = flags.has_file
             display.files = LogFiles(self.folder / "logs", self._complain)
-            self._leave_trail(place, needs_state)
+            if flags.share is None:
+                self._leave_trail(place, needs_state)
 
     def close(self) -> "Future[None]":
         """Done once the state folder is free."""

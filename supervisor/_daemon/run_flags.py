@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from supervisor._config.share import Share
 from supervisor._runtime.group.spec import Spec
 
 
@@ -16,6 +17,7 @@ class RunFlags(NamedTuple):
     has_file: bool = True  # without one, no other command could name the run, so it keeps only logs
     preview: int | None = None  # so many items, with no state at all
     is_embedded: bool = False  # in a program, which learns of its start and end by itself, and is what systemd knows
+    share: Share | None = None
     only_ids: Sequence[int] = ()  # of those skipped; none means all
     trace_path: Path | None = None
     route_output: Callable[[list[Spec], int], list[Spec]] = lambda specs, _: specs  # of ranks, after so many restarts

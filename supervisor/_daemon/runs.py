@@ -6,13 +6,13 @@ from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.group.group import Group
 
 
-async def as_it_runs(config: Config, group: Group) -> Config:
-    """One that asks for parts may have to run by rows."""
+async def as_it_runs(config: Config, group: Group, needs_parts: str | None = None) -> Config:
+    """One that asks for parts may have to run by rows, unless that option `needs_parts`."""
     if not config.has_parts:
         return config
     from supervisor._daemon.in_parts.part_plan import in_parts_if_possible
 
-    return await in_parts_if_possible(config, group)
+    return await in_parts_if_possible(config, group, needs_parts)
 
 
 def make_run(config: Config, context: RunContext) -> ProcessRun:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from supervisor._child.formats.sinks.shards import checksum_of_tail, seal_of
 from supervisor._core.dataflow.writes import Written
@@ -112,18 +113,7 @@ class Store:
 
     def report_of(self, run: int) -> Report | None:
         (text,) = self._db.execute("SELECT report FROM runs WHERE id = ?", [run]).fetchone()
-        if text is None:
-            return None
-        data = json.loads(text)
-        for key, kind in (
-            ("failures", Failure),
-            ("skipped", Failure),
-            ("processes", ProcessRecord),
-            ("suspects", Suspect),
-        ):
-            data[key] = [from_json(kind, each) for each in data[key]]
-        data["root_cause"] = next(iter(data["failures"]), None)
-        return from_json(Report, data)  # type: ignore[no-any-return]
+        return None if text is None else report_from_json(json.loads(text))
 
     def skips_only_here(self) -> Iterator[Failure]:
         return self.kept.failures_of(self._run)
@@ -286,6 +276,18 @@ class Store:
             f"REPLACE INTO progress (id, {_CHECKPOINT}) VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?)",
             (*row, _checksum_of(row), checkpoint.written.rows),
         )
+
+
+def report_from_json(data: dict[str, Any]) -> Report:
+    for key, kind in (
+        ("failures", Failure),
+        ("skipped", Failure),
+        ("processes", ProcessRecord),
+        ("suspects", Suspect),
+    ):
+        data[key] = [from_json(kind, each) for each in data[key]]
+    data["root_cause"] = next(iter(data["failures"]), None)
+    return from_json(Report, data)  # type: ignore[no-any-return]
 
 
 def open_for_writing(path: Path, *, verify: bool, replace_damaged: bool) -> Store:

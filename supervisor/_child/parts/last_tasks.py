@@ -3,11 +3,12 @@
 import io
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
 from supervisor._child.formats.sinks.output_file import File
-from supervisor._child.formats.storage import storage_of
+from supervisor._child.formats.storage import InputChanged, storage_of
 from supervisor._child.parts.part import DonePart, Gather, Gathered, PartJob, PartSink, Shard, Widen
 from supervisor._child.parts.part_names import ALL, Template
 from supervisor._child.parts.part_records import Records
@@ -18,9 +19,15 @@ _ROWS_PER_WRITE = 1024
 
 def carry_out(task: Widen | Gather, job: PartJob, drafts: Drafts) -> DonePart | Gathered:
     if isinstance(task, Widen):
-        return task.part._replace(shards=[_widened(each, task, drafts) for each in task.part.shards])
+        with suppress(InputChanged, FileNotFoundError):  # another share has just moved a shard, or widened it
+            return _widen(task, drafts)
+        return _widen(task, drafts)
     assert job.dropped is not None
     return _gather(task, job.dropped, drafts)
+
+
+def _widen(task: Widen, drafts: Drafts) -> DonePart:
+    return task.part._replace(shards=[_widened(each, task, drafts) for each in task.part.shards])
 
 
 def _widened(shard: Shard, task: Widen, drafts: Drafts) -> Shard:

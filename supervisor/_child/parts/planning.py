@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     is_replacing: bool
     done_before: int  # parts
     to_do: int
+    of_all_shares: int
     totals: Sequence[tuple[str, str, str, int]]
     results: int
     skipped: int
@@ -65,7 +66,7 @@ def parts_to_do(request: Request) -> list[Part]:
         raise BadName(refusal_of_edits(edited))
     if committed.settings != request.settings or (to_do and committed.is_complete):
         records.add(settings=request.settings, is_complete=committed.is_complete and not to_do)
-    _tell_plan(records, committed, request, (len(own) - len(to_do), len(to_do)), code)
+    _tell_plan(records, committed, request, (len(own) - len(to_do), len(to_do), len(every)), code)
     # One that is large and cannot be cut would leave the other workers idle, if it came last.
     return sorted(to_do, key=lambda part: -(part.signature[0] // (2 * request.source.part_size)) * (part.span == WHOLE))
 
@@ -81,7 +82,7 @@ def parts_to_redo(request: Request, calls: Sequence[SkippedCall]) -> list[Part]:
         by_parent.setdefault(skipper.parent or skipper.name, []).append(call)
     if by_parent and committed.is_complete:
         records.add(is_complete=False)
-    _tell_plan(records, committed, request, (0, len(by_parent)), code_as_it_is(committed.code))
+    _tell_plan(records, committed, request, (0, len(by_parent), 0), code_as_it_is(committed.code))
     return [
         Part(name_of_redone(name, _unused(committed, name)), *committed.parts[name][1:4], parent=name, skipped=own)
         for name, own in by_parent.items()
@@ -185,7 +186,7 @@ def _outdated_calls(committed: Committed, skipped: Mapping[int, str | None]) -> 
 
 
 def _tell_plan(
-    records: Records, committed: Committed, request: Request, parts_of_run: tuple[int, int], code: dict[str, int]
+    records: Records, committed: Committed, request: Request, parts_of_run: tuple[int, int, int], code: dict[str, int]
 ) -> None:
     totals, parts = Counter[tuple[str, str, str]](), committed.parts.values()
     for kind, stage, name, total in (each for part in parts for each in part.totals):

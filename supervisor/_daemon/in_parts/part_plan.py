@@ -27,13 +27,15 @@ from supervisor._wire.protocol import options_of
 _ROWS_OF_A_SHARD = 1_000_000  # of a job that has to run by rows, unless it says
 
 
-async def in_parts_if_possible(config: Config, group: Group) -> Config:
-    return in_parts_unless(_obstacle_in_options(config) or await _state_in_named(config, group), config)
+async def in_parts_if_possible(config: Config, group: Group, needs_parts: str | None) -> Config:
+    return in_parts_unless(_obstacle_in_options(config) or await _state_in_named(config, group), config, needs_parts)
 
 
-def in_parts_unless(reason: str | None, config: Config) -> Config:
+def in_parts_unless(reason: str | None, config: Config, needs_parts: str | None = None) -> Config:
     if (reason := _obstacle_in_options(config) or reason) is None:
         return config
+    if needs_parts is not None:
+        raise BadConfig(f"{needs_parts}: the job cannot run in parts, as {reason}; do that stage in a job of its own")
     log("warning", f"{config.name} runs by rows and not in parts, as {reason}. In the sink's name, {PART} is {ALL!r}")
     return by_rows(config)
 

@@ -19,9 +19,11 @@ from supervisor._core.report import Report, Totals, by_stage
 from supervisor._core.text import counted
 from supervisor._daemon.admin.totals import describe_totals, totals_of
 from supervisor._daemon.engine_run import AllSkipped, EngineRun
+from supervisor._daemon.in_parts.other_shares import OtherShares
 from supervisor._daemon.in_parts.part_commits import PartCommits, kept_call
 from supervisor._daemon.in_parts.part_lock import PartLock
 from supervisor._daemon.in_parts.part_plan import plan_parts, source_of_parts, steps_of
+from supervisor._daemon.in_parts.share_records import Facts, ShareRecords
 from supervisor._daemon.resume.changes import settings_of
 from supervisor._daemon.resume.redo import choose
 from supervisor._daemon.run_context import RunContext
@@ -46,11 +48,16 @@ class PartsRun(EngineRun):
         self._commits = PartCommits(self._records, context.store, self._group.findings, self.fail)
         self._commits.before_commit = context.before_commit
         self._plan: Plan | None = None
+        self._others = OtherShares(ShareRecords(self._records), context.flags.share, self._facts)
         self._missing = 0  # parts that are not this run's, and are not done
 
     @property
     def results(self) -> int:
         return self._commits.results
+
+    @property
+    def pause(self) -> float | None:
+        return None if self._others.has_stopped_us else super().pause
 
     def status(self) -> dict[str, Any]:
         status = super().status()
@@ -64,6 +71,17 @@ class PartsRun(EngineRun):
             ]
         return status
 
+    def _facts(self) -> Facts:
+        """For the other shares."""
+        plan = self._plan
+        return {
+            "state": str(self._context.folder),
+            "parts": plan and plan.done_before + plan.to_do,
+            "parts_done": (plan.done_before if plan else 0) + self._commits.parts,
+            "parts_of_all": plan and plan.of_all_shares,
+            "skipped": self._commits.skipped,
+        }
+
     def _causes(self) -> Mapping[str, int]:
         return self._commits.skips.causes
 
@@ -76,7 +94,10 @@ class PartsRun(EngineRun):
         ours, theirs = socket.socketpair()
         self._notes = Channel(group.reactor, ours, self._hear)
         try:
-            await asyncio.to_thread(lock.take)
+            await asyncio.to_thread(lock.take, is_shared=self._context.flags.share is not None)
+            await self._unless_stopped(waiting := asyncio.ensure_future(self._others.wait_for_rivals()))
+            if not waiting.cancel():
+                await self._others.begin(self.fail)
             with theirs:
                 await self._run_parts(theirs.fileno())
         except UnusableState as error:
@@ -94,6 +115,10 @@ class PartsRun(EngineRun):
             report.dropped, report.counts = by_stage(totals, DROPPED), by_stage(totals, COUNTED)
             report.skipped = list(group.findings.skipped)  # the last commit may have come after the last process
             await self._save_trace()
+            try:
+                await self._within_patience(self._others.end(report, is_final=self.pause is None))
+            except OSError as error:
+                self.fail(error)
             lock.release()
 
     async def _run_parts(self, notes_fd: int) -> None:
@@ -104,6 +129,8 @@ class PartsRun(EngineRun):
         starts_over = not context.flags.only_skipped and (context.flags.fresh or not config.resume)
         source, accepts = source_of_parts(config), context.flags.accept_changes
         request = Request(source, self._sink, settings_of(config), starts_over, accepts, skipped)
+        if (share := context.flags.share) is not None:
+            request = request._replace(share=((share.number or 1) - 1, share.total))
         parts: Callable[[], object] = partial(planning.parts_to_do, request)
         if context.flags.only_skipped:
             parts = partial(planning.parts_to_redo, request, await self._calls_to_redo())
@@ -129,7 +156,9 @@ class PartsRun(EngineRun):
             self.fail(AllSkipped())
             return
         has_dropped = self.config.dropped is not None
-        last_tasks = partial(finishing.last_tasks, request, has_dropped=has_dropped, checks_source=is_partial)
+        last_tasks = partial(
+            finishing.last_tasks, request, has_dropped=has_dropped, checks_source=is_partial or request.share[1] > 1
+        )
         if await self._do_pass(engine, last_tasks) and not self._missing:
             await self._do_pass(engine, partial(finishing.complete, request, self._code))
 
@@ -195,7 +224,8 @@ class PartsRun(EngineRun):
             self._context.store.ask(lambda store: store.forget(plan.outdated))
         remark = f", after {counted(plan.done_before, 'part')} done before" * bool(plan.done_before)
         remark += "; until it completes, the earlier output stays" * plan.is_replacing
-        self._announce(f", in parts{remark}")
+        share = self._context.flags.share
+        self._announce(f", in parts{f', as share {share}' if share else ''}{remark}")
 
     def _tally(self, skipped: int, where: str = "") -> str:
         return super()._tally(skipped, f" of {counted(self._commits.parts, 'part')}{where}")
@@ -208,4 +238,5 @@ class PartsRun(EngineRun):
         tally = self._tally(skipped, f" in {self._as_typed(self._sink)}" * bool(self.results and not is_hidden))
         tally += describe_totals(report, [each.stage.name for each in steps_of(self.config)])
         tally += f"; {self._as_typed(self._sink)} is as it was" * is_hidden
+        tally += f"; {counted(self._missing, 'part')} of the job still to be done" * bool(self._missing)
         self._log_last_line(report, f": {tally}", results=self.results, skipped=skipped, abandoned=0)

@@ -38,6 +38,16 @@ class Disk(Storage):
             file.write(data)
         self.put(spare, path)
 
+    def create(self, path: str, data: bytes) -> bool:
+        self.write(spare := _spare_for(f"{path}.{os.urandom(8).hex()}"), data)
+        try:
+            os.link(spare, path)  # which is atomic on NFS too
+        except FileExistsError:
+            return False
+        finally:
+            os.unlink(spare)
+        return True
+
     def put(self, local_path: str, path: str) -> None:
         _sync([local_path])
         try:

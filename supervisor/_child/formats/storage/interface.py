@@ -44,6 +44,10 @@ class Storage:
         """The file appears whole or not at all, and outlasts a power cut."""
         raise _read_only(path)
 
+    def create(self, path: str, data: bytes) -> bool:
+        """As `write`, unless the file is there. Of several who try at once, one gets True."""
+        raise _read_only(path)
+
     def put(self, local_path: str, path: str) -> None:
         """As `write`, with the content of a local file, which is gone afterwards."""
         raise _read_only(path)

@@ -64,6 +64,16 @@ class ObjectStore(Storage):
         with self._asking(path) as store:
             store.pipe_file(store._strip_protocol(path), data)
 
+    def create(self, path: str, data: bytes) -> bool:
+        try:
+            with self._asking(path) as store:
+                store.pipe_file(store._strip_protocol(path), data, mode="create")
+        except StoreError:  # each package has its own error for the loser
+            if self.signature(path) is None:
+                raise
+            return False
+        return True
+
     def put(self, local_path: str, path: str) -> None:
         os.stat(local_path)  # or the store would be blamed
         with self._asking(path) as store:

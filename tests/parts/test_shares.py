@@ -1,0 +1,137 @@
+"""A job in shares, by hand and on a real Slurm."""
+
+import json
+import subprocess
+
+import pyarrow.parquet
+import pytest
+
+from supervisor import read
+from supervisor._config.share import share_of
+from tests.fixtures.job import SUPERVISOR
+from tests.parts.conftest import numbered
+from tests.processes import PATIENCE, wait_until
+from tests.stores.test_s3 import shards
+
+ALL = list(range(30))
+
+
+def start_share(corpus, share, **variables):
+    command = [*SUPERVISOR, "run", str(corpus.file), "--share", share]
+    return subprocess.Popen(command, env=corpus.env | variables, stderr=subprocess.PIPE, text=True)
+
+
+def endings(*processes):
+    return [(log := each.communicate(timeout=PATIENCE)[1]) and (each.returncode, log) for each in processes]
+
+
+def whole_job(corpus):
+    return json.loads(corpus.command("status", "--json").stdout or "{}")
+
+
+def slurm_variables(task, ids, step=1):
+    numbers = {"ID": task, "COUNT": len(ids), "MIN": min(ids), "MAX": max(ids), "STEP": step}
+    return {f"SLURM_ARRAY_TASK_{name}": str(each) for name, each in numbers.items()} | {"SLURM_ARRAY_JOB_ID": "9"}
+
+
+def test_every_way_of_counting_covers_the_job():
+    for ids, step in ((range(4), 1), (range(1, 5), 1), (range(10, 30, 5), 5), ([3, 7], 1), ([5], 1)):
+        shares = [share_of("auto", slurm_variables(task, ids, step))[:2] for task in ids]
+        assert shares == [(number, len(ids)) for number in range(1, len(ids) + 1)]
+    assert share_of("auto", slurm_variables(4, [1, 4, 9]))[:2] == (None, 3)
+    assert share_of("auto/16", slurm_variables(3, [3, 7]))[:2] == (4, 16)
+    assert share_of("auto/4", {"JOB_COMPLETION_INDEX": "0"})[:2] == (1, 4)
+    assert (
+        share_of("auto", {"JOB_COMPLETION_INDEX": "3", "JOB_COMPLETIONS": "4"})[:2] == share_of("0/4", {})[:2] == (4, 4)
+    )
+    for spelled, variables in (
+        ("5/4", {}),
+        ("1/0", {}),
+        ("3", {}),
+        ("auto", {}),
+        ("auto", {"JOB_COMPLETION_INDEX": "0"}),
+    ):
+        with pytest.raises(ValueError):  # noqa: PT011
+            share_of(spelled, variables)
+
+
+def test_a_rerun_with_other_shares_does_what_is_missing_and_the_last_one_finishes(corpus):
+    corpus.define("noted", "late_columns", sink='parquet = "out/{part}.parquet"', top="")
+    assert (corpus.run("--share", "2/3"), corpus.calls()) == (0, list(map(str, range(10, 20))))
+    assert "2 parts of the job still to be done" in corpus.log
+    job = whole_job(corpus)
+    assert (job["state"], job["parts"], job["committed"]) == ("incomplete", {"done": 1, "total": 3}, 10)
+    ended = endings(*(start_share(corpus, "auto", **slurm_variables(task, [1, 4, 9])) for task in (9, 1, 4)))
+    assert [status for status, _ in ended] == [0, 0, 0], ended
+    assert sorted(map(int, corpus.calls())) == [*range(10), *range(20, 30)]
+    assert pyarrow.parquet.read_table(corpus.folder / "out").schema.names == ["n", "late"]
+    assert corpus.command("status").stdout.startswith("job has completed: 3 of 3 parts, 30 results\n")
+
+
+def test_a_failed_share_stops_the_others_and_is_the_first_cause_everywhere(corpus):
+    corpus.define("wait_at_25", 'call = "jobs:misbehave", kwargs = { how = "raise", at = [15] }')
+    waiting = start_share(corpus, "3/3")
+    wait_until(corpus.calls)
+    (overlapping,) = endings(start_share(corpus, "1/2"))
+    assert (overlapping[0], "share 3/3 is running" in overlapping[1]) == (2, True)
+    failed, stopped = endings(start_share(corpus, "auto", **slurm_variables(1, range(3))), waiting)
+    assert (failed[0], stopped[0], "share 2/3 has failed" in stopped[1]) == (1, 1, True)
+    (late,) = endings(start_share(corpus, "auto", **slurm_variables(0, range(3))))
+    assert (late[0], "KeyError: 15" in late[1], corpus.shards()) == (1, True, {})
+    corpus.env["STATE_DIRECTORY"] = str(corpus.root / "of another machine")
+    assert [each["outcome"] for each in whole_job(corpus)["shares"]] == ["stopped", "failed", "stopped"]
+    report = corpus.command("report").stdout
+    assert ("in/b.jsonl, line 6" in report, "raise KeyError(number)" in report) == (True, True)
+    corpus.fix()
+    corpus.let_go()
+    assert corpus.command("replay", "--state-dir", report.split()[-1]).stdout == '{"n":15}\n'
+    assert [status for status, _ in endings(*(start_share(corpus, f"{n}/3") for n in range(3)))] == [0, 0, 0]
+    assert (corpus.numbers(), whole_job(corpus)["state"]) == (ALL, "completed")
+
+
+def test_shares_meet_in_a_bucket(s3, corpus):
+    sink = f'jsonl = "{s3.address}/out/{{part}}.jsonl"'
+    corpus.define("noted", sink=sink)
+    ended = endings(*(start_share(corpus, "auto", **slurm_variables(task, [1, 4, 9])) for task in (9, 1, 4)))
+    assert [status for status, _ in ended] == [0, 0, 0], ended
+    assert (shards(s3, corpus), len(corpus.calls())) == ([numbered(n, n + 10) for n in (0, 10, 20)], 30)
+    assert whole_job(corpus)["state"] == "completed"
+
+
+def test_what_cannot_be_shared_is_refused(corpus):
+    corpus.define("same", sink='jsonl = "out.jsonl"')
+    assert (corpus.run("--share", "1/2"), "it needs {part}" in corpus.log) == (2, True)
+    corpus.define("Running")
+    assert (corpus.run("--share", "1/2"), "cannot run in parts, as stage Running" in corpus.log) == (2, True)
+
+
+STAGE = """
+import os, signal, time
+
+def count_words(line):
+    if line == "kill" and not os.path.exists("killed"):
+        open("killed", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if line == "wait" and not os.path.exists("waiting"):
+        open("waiting", "w").write("{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format(**os.environ))
+        time.sleep(1000)
+    return line
+"""
+
+
+def test_the_script_of_init_works_on_slurm_through_kills(slurm):
+    slurm.run("supervisor", "init", "--slurm")
+    lines = [*map(str, range(6)), "wait"]
+    for line in lines:
+        slurm.write(f"input/{line}.txt", line)
+    slurm.write("job_code.py", STAGE)
+    waiting = slurm.folder / "waiting"
+    job = slurm.submit("--array=0-2", "job.sbatch")
+    slurm.run("scancel", "--signal=KILL", "--full", wait_until(lambda: waiting.exists() and waiting.read_text()))
+    slurm.wait(job)
+    slurm.write("input/kill.txt", "kill")
+    assert "FAILED" in slurm.wait(slurm.submit("--array=3,7", "job.sbatch"))
+    assert "input/kill.txt, line 1" in slurm.run("supervisor", "report", "job.toml")
+    assert slurm.wait(slurm.submit("--array=1,4,9", "job.sbatch")) == ["COMPLETED"] * 3
+    assert sorted(read.jsonl(slurm.folder / "out/*")) == sorted([*lines, "kill", "first is a part", "second is a part"])
+    assert slurm.run("supervisor", "status", "job.toml").startswith("job has completed: 10 of 10 parts")
