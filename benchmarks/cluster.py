@@ -1,7 +1,7 @@
 """How soon a job on three hosts ends after a fault, and what a crowd of nodes costs etcd. Needs root, etcd and torch.
 
 python -m benchmarks.cluster [--rounds N]
-python -m benchmarks.cluster --crowd 1000
+python -m benchmarks.cluster --crowd 1000 [--elastic]
 """
 
 import argparse
@@ -23,7 +23,10 @@ from supervisor._child.waiting import first_of, stand_by
 from supervisor._cluster.etcd_gateway import EtcdGateway
 from supervisor._cluster.exchange import Exchange
 from supervisor._cluster.node import open_node
-from supervisor._cluster.rendezvous import Rendezvous
+from supervisor._cluster.rendezvous import Patience, Rendezvous
+from supervisor._core.failure.hangs import Age, Ages
+from supervisor._core.failure.whereabouts import Whereabouts, spot_of
+from supervisor._core.kinds import Span
 from supervisor._core.nodes.accounts import Account, NodeEvidence
 from supervisor._core.nodes.meeting import Arrival, Terms
 from supervisor._core.report import Failure, ProcessRecord
@@ -95,9 +98,11 @@ def time_faults(rounds):
 
 
 class Crowd:
-    """Nodes without ranks, all in this process. In the end one rank raises, and every other loses its peer."""
+    """Nodes without ranks, all in this process. One rank hangs and then raises, and every other loses its peer."""
 
-    def __init__(self, size, url, pid):
+    def __init__(self, size, url, pid, is_elastic):
+        self.is_elastic, self.notices = is_elastic, []
+        self.hang, self.noticed = asyncio.Event(), asyncio.Event()
         self.size, self.url, self.etcd = size, url, psutil.Process(pid)
         self.met, self.go = asyncio.Barrier(size + 1), asyncio.Event()
 
@@ -110,6 +115,10 @@ class Crowd:
         self.show("settling")
         await asyncio.sleep(IDLE_SECONDS)
         self.show("running")
+        self.hang.set()
+        await first_of(self.noticed.wait(), asyncio.wait_for(asyncio.shield(nodes), None))
+        self.show("hanging")
+        print(f"  every node logs: {the_same(self.notices)}")
         self.go.set()
         listed, left_out = the_same(await nodes)
         self.show("failing")
@@ -124,11 +133,23 @@ class Crowd:
 
     async def take_part(self, node):
         deadline = asyncio.get_running_loop().time() + 600
-        exchange = Exchange(node, *await Rendezvous(node, Arrival("node", Terms(self.size, (RANKS,))), deadline).meet())
-        return await first_of(exchange.attend(lambda _: None), self.fail(exchange))
+        arrival = Arrival("node", Terms(Span(self.size // 2 if self.is_elastic else self.size, self.size), (RANKS,)))
+        exchange = Exchange(node, *await Rendezvous(node, arrival, Patience(deadline, 600, 600)).meet())
+
+        async def survey(_):
+            return [whereabouts_of(exchange.node_rank * RANKS + local) for local in range(RANKS)]
+
+        return await first_of(exchange.attend(lambda _: None, self.hear, survey), self.fail(exchange))
+
+    def hear(self, notice):
+        self.notices.append(notice.summary)
+        if len(self.notices) == self.size:
+            self.noticed.set()
 
     async def fail(self, exchange):
         await self.met.wait()
+        await self.hang.wait()
+        exchange.hangs.tell("job", Ages(quiet=Age.STUCK, waiting=Age.STUCK))
         await self.go.wait()
         node = exchange.node_rank
         said = [NodeEvidence(failure=failure_of(rank), node=node) for rank in range(node * RANKS, (node + 1) * RANKS)]
@@ -151,6 +172,25 @@ class Crowd:
         )
 
 
+def whereabouts_of(rank):
+    calls = '  File "/site-packages/framework/loops/training_loop.py", line 100, in advance\n' * 30
+    state, last = (
+        ("waiting", '"train.py", line 88, in step') if rank != 3 else ("running", '"data.py", line 41, in read')
+    )
+    spot = spot_of(stack := f"{calls}  File {last}\n")
+    known = {"has_waited": True, "collective": "all_reduce", "group": "0"} if state == "waiting" else {}
+    return Whereabouts(
+        job="job",
+        rank=rank,
+        host=f"gpu{rank // RANKS}",
+        state=state,
+        spot=spot,
+        groups=["0"],
+        threads=stack * 2,
+        **known,
+    )
+
+
 def failure_of(rank):
     kind, message = ("RuntimeError", f"Connection closed by peer {rank}") if rank else ("ValueError", "bad batch")
     frames = (
@@ -169,7 +209,7 @@ def failure_of(rank):
     )
 
 
-def gather_a_crowd(size):
+def gather_a_crowd(size, is_elastic):
     print(f"{size:,} nodes of {RANKS} ranks, simulated in one process", flush=True)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with (
@@ -177,7 +217,7 @@ def gather_a_crowd(size):
         networks.Network([]) as network,
         networks.Etcd(network, Path(folder)) as etcd,
     ):
-        inside = ["--crowd", str(size), "--inside", etcd.urls[0], str(etcd.members[0].pid)]
+        inside = ["--crowd", str(size), *["--elastic"] * is_elastic, "--inside", etcd.urls[0], str(etcd.members[0].pid)]
         subprocess.run([*network.switch.enter, sys.executable, "-m", "benchmarks.cluster", *inside], check=True)
 
 
@@ -185,14 +225,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--crowd", type=int, metavar="NODES")
+    parser.add_argument("--elastic", action="store_true", help="the crowd's job has a range of nodes")
     parser.add_argument("--inside", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if reason := networks.why_not():
         sys.exit(f"This {reason}.")
     if arguments.inside:
-        uvloop.run(Crowd(arguments.crowd, arguments.inside[0], int(arguments.inside[1])).run())
+        uvloop.run(Crowd(arguments.crowd, arguments.inside[0], int(arguments.inside[1]), arguments.elastic).run())
     elif arguments.crowd:
-        gather_a_crowd(arguments.crowd)
+        gather_a_crowd(arguments.crowd, arguments.elastic)
     else:
         time_faults(arguments.rounds)
 

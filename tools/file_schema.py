@@ -57,6 +57,9 @@ TYPES = {
     options.EXCEPTIONS: either(TEXT, list_of(TEXT)),
     options.ENVIRONMENTS: either(VARIABLES, list_of(VARIABLES)),
     upkeep.PROBE: either(WORDS, text_like(r"\w+://.*")),
+    keys.TABLES["[cluster]"]["nodes"]: either(
+        COUNT, text_like("[0-9]+:[0-9]+"), list_of(COUNT, minItems=1, maxItems=2)
+    ),
     keys.TABLES["[cluster]"]["etcd"]: either(TEXT, WORDS),
     **dict.fromkeys([upkeep.SIGNAL, keys.TABLES["[cluster]"]["job"]], either(TEXT, {"type": "integer"})),
 }

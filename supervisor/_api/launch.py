@@ -29,6 +29,7 @@ def launch(
     *args: Any,
     count: int = 4,
     timeout: float | None = None,
+    hang_timeout: float | None = None,
     env: Mapping[str, str] | None = None,
     grace: float = 30,
 ) -> list[T]:
@@ -47,10 +48,13 @@ def launch(
         args: Its arguments after the rank.
         count: How many ranks there are.
         timeout: The most seconds until a rank's end or its next `heartbeat()`. A breach shows every rank's stack.
+        hang_timeout: The most seconds for which the job may make no progress. The rank that the others wait for fails.
         env: Variables to add to this process's environment.
         grace: The seconds between being asked to stop and being killed.
     """
-    return Launch[T](fn, args, count=count, timeout=timeout, env=env, grace=grace).run_blocking()
+    return Launch[T](
+        fn, args, count=count, timeout=timeout, env=env, grace=grace, hang_timeout=hang_timeout
+    ).run_blocking()
 
 
 async def launch_async(
@@ -59,19 +63,33 @@ async def launch_async(
     *args: Any,
     count: int = 4,
     timeout: float | None = None,
+    hang_timeout: float | None = None,
     env: Mapping[str, str] | None = None,
     grace: float = 30,
 ) -> list[T]:
     """`launch`, for a coroutine. Cancelling it stops the ranks, and waits for them."""
-    return await Launch[T](fn, args, count=count, timeout=timeout, env=env, grace=grace).run()
+    return await Launch[T](
+        fn, args, count=count, timeout=timeout, env=env, grace=grace, hang_timeout=hang_timeout
+    ).run()
 
 
 class Launch(Generic[T]):
-    def __init__(self, fn: object, args: object, count: int, timeout: float | None, env: Env, grace: float) -> None:
+    def __init__(
+        self,
+        fn: object,
+        args: object,
+        count: int,
+        timeout: float | None,
+        env: Env,
+        grace: float,
+        hang_timeout: float | None = None,
+    ) -> None:
         if not callable(fn):
             raise TypeError(f"launch needs a function to call with each rank, not {fn!r}")
         check_timeout(timeout)
         check_seconds("grace", grace)
+        if hang_timeout is not None:
+            check_seconds("hang_timeout", hang_timeout, zero=False)
         self.group: Group | None = None
         self._grace = grace
         self._placement = Placement(count=count)
@@ -81,7 +99,12 @@ class Launch(Generic[T]):
             error.add_note("while pickling the function and its arguments, which are sent to each rank")
             raise
         self._spec = Spec(
-            name="worker process", role="function", settings=settings, env=environment(env or {}), timeout=timeout
+            name="worker process",
+            role="function",
+            settings=settings,
+            env=environment(env or {}),
+            timeout=timeout,
+            hang_timeout=hang_timeout,
         )
 
     async def run(self, new_group: Callable[..., Group] = Group) -> list[T]:

@@ -124,17 +124,22 @@ def check(file: str, state_dir: str | None) -> None:
 
 # The flag, what it takes if anything, and its help.
 _OF_TORCHRUN = (
-    ("--nproc-per-node", "COUNT", "As -n; also auto, cpu or gpu."),
-    ("--nnodes", "N", "As --nodes."),
+    ("--nproc-per-node", "COUNT", "As -n; also auto, cpu, gpu or xpu."),
+    ("--nnodes", "N[:MAX]", "As --nodes."),
     ("--master-addr", "HOST", "The host of --master. Default: 127.0.0.1."),
     ("--master-port", "PORT", "The port of --master. Default: 29500."),
     ("--standalone", None, "One node, a free port and a fresh run id."),
     ("--rdzv-backend", "NAME", "static, c10d (the launcher at the endpoint serves a store) or etcd-v2."),
     ("--rdzv-endpoint", "HOST:PORT", "Where the nodes meet."),
     ("--rdzv-id", "ID", "As --job."),
-    ("--rdzv-conf", "join_timeout=S", "As --join-timeout."),
+    ("--rdzv-conf", "KEY=VALUE[,...]", "Such as join_timeout, last_call_timeout and is_host."),
+    ("--local-addr", "HOST", "This node's address, for MASTER_ADDR."),
     ("--max-restarts", "N", "How often all ranks start again after a failure. Default: 0."),
     ("--no-python", None, "SCRIPT is any program."),
+    ("--run-path", None, "SCRIPT is a script, whatever else is given."),
+    ("--virtual-local-rank", None, "Each rank sees only its own GPU, and has LOCAL_RANK 0."),
+    ("--shutdown-timeout", "S", "As --grace."),
+    ("--signals-to-handle", "NAME[,NAME]", "With SIGUSR1 or SIGUSR2, the job is stopped --grace after that signal."),
     ("--role", "NAME", "The ranks' ROLE_NAME."),
     ("--log-dir", "FOLDER", "Keep each rank's stdout.log and stderr.log under this."),
     ("-r --redirects", "STREAMS", "Only into the files: 1 stdout, 2 stderr, 3 both; or by local rank, as 0:1,1:3."),
@@ -142,6 +147,11 @@ _OF_TORCHRUN = (
     ("--local-ranks-filter", "R[,R]", "Show the output of these local ranks only."),
     ("--monitor-interval", "S", "Has no effect: an exit is seen at once."),
     ("--start-method", "NAME", "Has no effect, as with a script under torchrun."),
+    ("--event-log-handler", "NAME", "Only null."),
+    ("--logs-specs", "NAME", "Only default."),
+    ("--numa-binding", "MODE", "Is refused."),
+    ("--duplicate-stdout-filters", "TEXTS", "Is refused."),
+    ("--duplicate-stderr-filters", "TEXTS", "Is refused."),
 )
 _ABBREVIATED = [*(flags.rpartition("--")[2] for flags, _, _ in _OF_TORCHRUN), "node-rank", "module"]
 
@@ -171,15 +181,20 @@ class _TakesCommand(click.Command):
 @click.argument("target", nargs=-1, required=True, metavar="SCRIPT [ARGS]...")
 @click.option("-n", "count", type=int, metavar="COUNT", help="How many ranks to start on this node. Default: 1.")
 @click.option("-m", "--module", "is_module", is_flag=True, help="SCRIPT is the name of a module, as for python -m.")
-@click.option("--nodes", type=int, metavar="N", help="How many nodes the job has. Default: 1.")
+@click.option("--nodes", metavar="N[:MAX]", help="How many nodes the job has, or the least and the most. Default: 1.")
 @click.option("--node-rank", type=int, metavar="R", help="Which of them this is, from 0.")
 @click.option("--master", metavar="HOST:PORT", help="Where the ranks meet, on node 0. Default: a free local port.")
 @click.option("--etcd", metavar="URL[,URL]", help="In place of those two, meet the other nodes through this etcd.")
 @click.option("--job", metavar="ID", help="The job's id, under which its nodes meet.")
 @click.option("--lease", metavar="S", help="If nodes meet: one that is out of touch so long is lost. Default: 15.")
 @click.option("--join-timeout", metavar="S", help="If nodes meet: how long to wait for them. Default: 10m.")
-@click.option("--grace", default="30", metavar="S", help="Seconds from being asked to stop to a kill. Default: 30.")
+@click.option("--last-call", metavar="S", help="With a range of nodes: how long to wait for more. Default: 30.")
+@click.option("--grace", metavar="S", help="Seconds from being asked to stop to a kill. Default: 30.")
 @click.option("--timeout", metavar="S", help="A rank has hung if it neither ends nor calls heartbeat() for so long.")
+@click.option(
+    "--stall-after", metavar="S", help="Log where the ranks stand after so long without progress. Default: 60."
+)
+@click.option("--hang-timeout", metavar="S", help="After so long without progress, fail the rank that is waited for.")
 @click.option("--raw-output", is_flag=True, help="Leave the ranks' standard output on ours, unlabelled.")
 @report_option
 @log_format_option
@@ -199,9 +214,13 @@ def launch(report: str | None, log_format: str, state_dir: str | None, **options
     Exit status: 0 completed, 1 a rank failed, 2 bad usage.
     """
     from supervisor._cli.commands.launch_ranks import launch_ranks
-    from supervisor._cli.commands.torchrun import Arguments
+    from supervisor._cli.commands.torchrun import Arguments, nodes_of
 
     flags = {each.name: options.pop(each.name) for each in _torchrun_options if each.name}
+    try:
+        options["nodes"] = None if options["nodes"] is None else nodes_of("--nodes", options["nodes"])
+    except (TypeError, ValueError) as error:
+        raise click.UsageError(str(error)) from None
     is_module, is_command = options.pop("is_module"), options.pop("is_command")
     arguments = Arguments(kind="module" if is_module else "command" if is_command else "script", **options)
     path = None if report is None else Path(report).absolute()
@@ -254,7 +273,11 @@ def status(file: str, state_dir: str | None, watch: bool, as_json: bool) -> None
 @click.argument("file")
 @state_dir_option
 def stacks(file: str, state_dir: str | None) -> None:
-    """Show the Python stacks of every process of the daemon that runs FILE. They go on with their work."""
+    """Show the Python stacks of every process of the daemon that runs FILE. They go on with their work.
+
+    For a job of `supervisor launch`, FILE is its script. Ranks that stand in the same place are shown once, for all
+    nodes, and with native frames if py-spy is installed.
+    """
     from supervisor._cli.commands import remote
 
     _with_state(remote.stacks, file, state_dir)

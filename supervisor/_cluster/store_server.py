@@ -1,6 +1,7 @@
 """The store that a launcher serves when there is no etcd. A connection has one line of JSON, and gets its replies."""
 
 import asyncio
+import errno
 import ipaddress
 import socket
 from collections.abc import Callable
@@ -48,11 +49,16 @@ class StoreServer:
         self._changes = Changes()
         self._is_closing = False
 
-    async def listen(self, endpoint: str) -> bool:
-        """False if the endpoint is another machine's, or another launcher's on this one."""
+    async def listen(self, endpoint: str, *, is_ours: bool = False) -> bool:
+        """False if the endpoint is another machine's, or another launcher's on this one.
+
+        One that `is_ours` is said to lead here, as a load balancer's address does.
+        """
         try:
-            listener = await asyncio.to_thread(_listener_for, endpoint)
+            listener = await asyncio.to_thread(_listener_for, endpoint, is_ours)
         except OSError:
+            if is_ours:
+                raise
             return False
         self._server = await asyncio.start_server(
             self._converse, sock=listener, limit=_MOST_REQUEST_BYTES, backlog=self._most_connections
@@ -113,12 +119,16 @@ class StoreServer:
             reply({"refused" if isinstance(error, Refused) else "later": str(error)})
 
 
-def _listener_for(endpoint: str) -> socket.socket:
+def _listener_for(endpoint: str, is_ours: bool) -> socket.socket:
     """An address is taken at its word. A name may lead to 127.0.1.1 here and elsewhere on the other nodes."""
     url = urlsplit(endpoint)
     family, _, _, _, place = socket.getaddrinfo(url.hostname, url.port, type=socket.SOCK_STREAM)[0]
     is_name = url.hostname not in (place[0], "localhost")
     if not (is_name and ipaddress.ip_address(place[0]).is_loopback):
-        return socket.create_server(place, family=family)
+        try:
+            return socket.create_server(place, family=family)
+        except OSError as error:
+            if not (is_ours and error.errno == errno.EADDRNOTAVAIL):
+                raise
     has_both = socket.has_dualstack_ipv6()
     return socket.create_server(("", url.port), family=socket.AF_INET6 if has_both else family, dualstack_ipv6=has_both)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from supervisor._config.document import BadConfig
 from supervisor._core import kinds
-from supervisor._core.kinds import Kind, check_values, kinds_of
+from supervisor._core.kinds import Kind, Span, check_values, kinds_of
 
 if TYPE_CHECKING:
     import ssl
@@ -56,13 +56,16 @@ def _job(value: object) -> object:
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     etcd: Annotated[tuple[str, ...], Kind(_endpoints)]  # or the tcp:// endpoint of a launcher's store
-    nodes: Annotated[int, kinds.count(most=_MAX_NODES)]
+    nodes: Annotated[Span, kinds.span(most=_MAX_NODES)]
     job: Annotated[str, Kind(_job)]
     lease: Annotated[float, kinds.SECONDS] = 15.0
     join_timeout: Annotated[float, kinds.POSITIVE_SECONDS] = 600.0
+    last_call: Annotated[float, kinds.SECONDS] = 30.0
+    address: Annotated[str | None, kinds.TEXT] = None
     cacert: Annotated[str | None, kinds.TEXT] = None
     cert: Annotated[str | None, kinds.TEXT] = None
     key: Annotated[str | None, kinds.TEXT] = None
+    serves_store: bool | None = None  # by default, the first launcher that can
 
     def check(self, spell: Callable[[str], str] = str) -> None:
         """`spell` gives what the user calls a key."""
@@ -98,6 +101,9 @@ class Cluster:
             context = ssl.create_default_context(cafile=cacert)
         except ssl.SSLError:
             raise BadConfig(f"cacert: {cacert} holds no certificate in PEM format") from None
+        if cacert:
+            # From 3.13 on, Python wants extensions that a plain `openssl req -x509` leaves out. etcdctl does not.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         try:
             if cert:
                 context.load_cert_chain(cert, key, password="")  # or OpenSSL would prompt for one

@@ -344,7 +344,9 @@ def _process(table: dict[str, Any], where: str, folder: str) -> Process:
         if "count" in given:
             given["placement"] = Placement(count=given.pop("count"))
         upkeep = Upkeep(**_take(given, kinds_of(Upkeep)))
-        return Process(**given, upkeep=upkeep)
+        process = Process(**given, upkeep=upkeep)
+        process.check_can_be_watched(Path(folder))
+        return process
 
 
 def _take(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -26,12 +26,25 @@ class Process:
     env: Annotated[Mapping[str, str], kinds.VARIABLES] = field(default_factory=dict)
     cwd: Annotated[str | None, kinds.TEXT] = None
     timeout: Annotated[float | None, optional(kinds.POSITIVE_SECONDS)] = None
+    stall_after: Annotated[float | None, optional(kinds.POSITIVE_SECONDS)] = None
+    hang_timeout: Annotated[float | None, optional(kinds.POSITIVE_SECONDS)] = None
     placement: Placement | None = None
     upkeep: Upkeep = field(default_factory=Upkeep)
 
     def __post_init__(self) -> None:
         check_values(kinds_of(Process), vars(self))
         self.upkeep.check()
+        if self.placement is None and (self.stall_after or self.hang_timeout):
+            raise ValueError(
+                "stall_after and hang_timeout are for ranks, which have a count; one process takes a timeout"
+            )
+
+    def check_can_be_watched(self, folder: Path) -> None:
+        if (self.stall_after or self.hang_timeout) and self.call is None and not self.script(folder):
+            raise ValueError(
+                "a hang can be noticed only in a script, a module or a function that runs on supervisor's own Python, "
+                "and this is a command; give it a timeout"
+            )
 
     @property
     def names(self) -> list[str]:

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from supervisor._core import checks
 
@@ -28,6 +28,18 @@ class Kind(NamedTuple):
     read: Callable[[object], object]
     check: Callable[[str, Any], None] = lambda name, value: None
     choices: tuple[str, ...] = ()
+
+
+class Span(NamedTuple):
+    least: int
+    most: int
+
+    @property
+    def is_range(self) -> bool:
+        return self.least < self.most
+
+    def __str__(self) -> str:
+        return str(self.least) if self.least == self.most else f"{self.least}:{self.most}"
 
 
 Kinds = Mapping[str, Kind]  # by the option's name
@@ -54,6 +66,18 @@ def count(*, least: int = 1, most: float = math.inf) -> Kind:
     return Kind(_count, partial(checks.check_count, least=least, most=most))
 
 
+def span(*, most: int) -> Kind:
+    """One count, or the least and the most, as a list or as "2:8"."""
+
+    def check(name: str, value: Span) -> None:
+        for each in value:
+            checks.check_count(name, each, most=most)
+        if value.least > value.most:
+            raise ValueError(f"{name} must have the smaller number first, not {value}")
+
+    return Kind(_span, check)
+
+
 def choice(*choices: str) -> Kind:
     return Kind(_text, lambda name, value: checks.check_choice(name, value, *choices), choices)
 
@@ -70,6 +94,14 @@ def _count(value: object) -> object:
         with contextlib.suppress(ValueError):
             return float(value) if value == "inf" else int(value)
     return value
+
+
+def _span(value: object) -> object:
+    ends = value.split(":") if isinstance(value, str) else value if isinstance(value, list) else [value]
+    if len(ends) not in (1, 2):
+        raise ValueError(f"must be one number, or the least and the most, not {value!r}")
+    least, most = cast("list[int]", [_count(ends[0]), _count(ends[-1])])
+    return Span(least, most)
 
 
 def _duration(value: object) -> object:

@@ -168,5 +168,6 @@ def loader_state_as_it_is(state: dict[str, Any]) -> dict[str, Any]:
         places = [place and place | {"earlier_passes": 0} for place in epoch["places"]]
         epoch = epoch | {"shuffle_seed": None, "places": places}
     elif epoch:
-        epoch = epoch | {"of_workers": []}
-    return state | {"format": 2, "epoch": epoch, "rank": epoch and epoch.get("rank"), "origins": [], "held": []}
+        epoch = epoch | {"of_workers": [], "share": None}
+    added: dict[str, Any] = {"rank": epoch and epoch.get("rank"), "world_size": None, "origins": [], "held": []}
+    return state | {"format": 2, "epoch": epoch, **added}

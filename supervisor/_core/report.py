@@ -82,6 +82,7 @@ class Report:
     skipped: list[Failure] = field(default_factory=list)
     processes: list[ProcessRecord] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
+    hang: str | None = field(default=None, repr=False)  # where the ranks stood, if a timeout has ended their job
     dropped: dict[str, dict[str, int]] = field(default_factory=dict)
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
 

@@ -45,6 +45,10 @@ class RestartBudget:
         """The pause, should the present run fail now."""
         return pause_after(policy, self._counted(policy, run))
 
+    def note_free_end(self, run: Run) -> None:
+        """For a run that is followed by another at no charge."""
+        self._running_time += run.seconds
+
     def charge(self, policy: RestartPolicy, run: Run) -> int:
         """For a run that has failed. Returns how many earlier restarts still count."""
         earlier = self._counted(policy, run)

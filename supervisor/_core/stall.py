@@ -1,5 +1,7 @@
 """Noticing that something has stood still for too long."""
 
+STALL_AFTER_OF_RANKS = 60.0
+
 _SAMPLES_PER_LIMIT = 16
 
 

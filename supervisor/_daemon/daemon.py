@@ -40,6 +40,10 @@ class Daemon:
         stops.on_request = lambda: self._phase.enter("stopping")
 
     async def serve(self) -> Ending:
+        config = self._run.config
+        if config.cluster and config.cluster.nodes.is_range and not config.restart.max:
+            remedy = "[restart]" if self._context.flags.has_file else "--max-restarts"
+            log("warning", f"to go on after the loss of a node takes a restart, and none is allowed; add {remedy}")
         async with AsyncExitStack() as servers:
             servers.push_async_callback(self._send_last_alerts)
             self._on_failure.send_what_is_owed()
@@ -61,6 +65,10 @@ class Daemon:
         while True:
             ending = await self._complete_run()
             config, pause = self._run.config, self._run.pause
+            if self._run.change is not None and not stops.requested.is_set():
+                self._context.budget.note_free_end(self._run.uptime)
+                self._start_again(config)
+                continue
             if ending.report.outcome != "failed" or stops.requested.is_set():
                 return ending
             restarts = self._context.budget.charge(config.restart, self._run.uptime)
@@ -77,9 +85,12 @@ class Daemon:
             if stops.requested.is_set():
                 return Ending(ending.report, has_failed=False)
             self._context.restarts += 1
-            phase.enter("starting")
-            stops.start_again(config)
-            self._run = self._make_run(config)
+            self._start_again(config)
+
+    def _start_again(self, config: Config) -> None:
+        self._phase.enter("starting")
+        self._stops.start_again(config)
+        self._run = self._make_run(config)
 
     async def _complete_run(self) -> Ending:
         may_restart = False
@@ -120,8 +131,10 @@ class Daemon:
         if (cluster := self._run.config.cluster) is not None and cluster.is_served_by_a_launcher:
             from supervisor._cluster.store_server import StoreServer
 
-            store = StoreServer(cluster.nodes)
-            if await store.listen(cluster.etcd[0]):
+            store = StoreServer(cluster.nodes.most)
+            if cluster.serves_store is not False and await store.listen(
+                cluster.etcd[0], is_ours=bool(cluster.serves_store)
+            ):
                 self._context.serves_store = True
                 servers.push_async_callback(lambda: first_of(store.close(), self._stops.kill_requested.wait()))
 
@@ -159,10 +172,13 @@ class Daemon:
         return self.status()
 
     async def _stacks(self) -> Answer:
-        children = [each for each in self._stops.group.children if not each.spec.errand]
-        stacks = await asyncio.gather(*(each.stacks() for each in children))
+        children = [each for each in self._stops.group.children if not each.spec.errand and each.spec.rank is None]
+        stacks, jobs = await asyncio.gather(
+            asyncio.gather(*(each.stacks() for each in children)), self._run.describe_ranks()
+        )
         found = zip(children, stacks, strict=True)
-        return {"processes": [{"name": each.spec.name, "pid": each.record.pid, "stacks": text} for each, text in found]}
+        processes = [{"name": each.spec.name, "pid": each.record.pid, "stacks": text} for each, text in found]
+        return {"processes": processes, "jobs": jobs}
 
     async def _stop(self) -> Answer:
         self.stop()
@@ -199,6 +215,8 @@ class Daemon:
 
         async with self._one_at_a_time:
             run, phase = self._run, self._phase
+            if not self._context.flags.has_file:
+                raise BadRequest("this job was launched, so it has no file to read again")
             self._refuse_unless_running("reload it")
             if run.config.has_parts:
                 raise BadRequest("a job in parts is not reloaded; stop it and run it again, with resume = true")

@@ -1,8 +1,10 @@
 """Tying one run's processes to those of the job's other nodes."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -10,21 +12,23 @@ from supervisor._child.waiting import first_of, stand_by
 from supervisor._cluster.exchange import Exchange
 from supervisor._cluster.gateway import EtcdError, Gateway, Gone
 from supervisor._cluster.node import Node, open_node
-from supervisor._cluster.rendezvous import Rendezvous
+from supervisor._cluster.rendezvous import JobHasEnded, Patience, Rendezvous
 from supervisor._cluster.store_gateway import StoreGateway
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.process_table import Process
 from supervisor._core.failure.blame import Evidence
+from supervisor._core.failure.whereabouts import Whereabouts
 from supervisor._core.failure.wording import gist
 from supervisor._core.nodes import accounts
 from supervisor._core.nodes.accounts import Account
-from supervisor._core.nodes.meeting import Arrival, Decision, Terms
+from supervisor._core.nodes.meeting import Arrival, Decision, Past, Terms
 from supervisor._core.report import Kind, Outcome, Report
 from supervisor._core.text import counted, describe_duration
 from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.group.evidence import new_failure
 from supervisor._runtime.loop.log import log
+from supervisor._runtime.tasks.task_set import TaskSet
 from supervisor._wire.named import BadName
 
 _SILENT_WAIT_SECONDS = 2.0
@@ -34,20 +38,32 @@ _LAST_WORD_SECONDS = 0.25  # for a node that has been told not to wait for the o
 class Peers:
     """Making one sets out to meet them. Await `meet`, run the processes, and when they have ended await `conclude`.
 
-    `own_pause` says when this node would start again after a failure. Afterwards, `pause` says when all will.
+    `own_pause` says when this node would start again after a failure. Afterwards, `pause` says when all will, and
+    `change` why they will at once. `past` is brought up to date by the meeting and by the end.
     """
 
     def __init__(
-        self, config: Config, stops: Stops, own_pause: Callable[[], float | None], *, serves_store: bool
+        self,
+        config: Config,
+        stops: Stops,
+        task_set: TaskSet,
+        own_pause: Callable[[], float | None],
+        past: Past,
+        *,
+        serves_store: bool,
     ) -> None:
         assert config.cluster is not None
         self.pause: float | None = None
+        self.change: str | None = None
+        self.past = past
         self._config = config
         self._cluster = config.cluster
         self._stops = stops
         self._group = group = stops.group
+        self._task_set = task_set
         self._own_pause = own_pause
         self._serves_store = serves_store
+        self._may_leave = config.cluster.nodes.is_range and not serves_store  # alone
         self._host = socket.gethostname()
         self._processes: Sequence[Process] = ()
         self._exchange: Exchange | None = None
@@ -65,6 +81,20 @@ class Peers:
         await self._met.wait()
         return self._processes
 
+    async def survey_ranks(self) -> tuple[list[Whereabouts], list[str]]:
+        """Those of all nodes, and the hosts that could not be asked."""
+        if (exchange := self._exchange) is None:
+            return [], []
+        if not self._task.done():
+            with suppress(EtcdError):
+                if found := await first_of(exchange.hangs.survey(native=True), self._until_left()):
+                    return found[0], [exchange.hosts[each] for each in found[1]]
+        others = [host for node, host in enumerate(exchange.hosts) if node != exchange.node_rank]
+        return await self._task_set.survey_ranks(native=True), others
+
+    async def _until_left(self) -> None:
+        await asyncio.wait([self._task])
+
     async def conclude(self) -> Report:
         """The report that every node shows. The group's own becomes the same, but with this node's failures whole."""
         findings = self._group.findings
@@ -73,13 +103,13 @@ class Peers:
             log("info", "this node's processes have ended; waiting for the other nodes")
         if (agreed := await self._task) is None or self._exchange is None:
             return findings.report
-        if agreed.outcome == "stopped":
+        if agreed.outcome == "stopped" and agreed.change is None:
             self._stops.request()
         if agreed.failures_left_out or agreed.processes_left_out:
             failures = counted(agreed.failures_left_out, "failure")
             processes = counted(agreed.processes_left_out, "process", "processes")
             log("warning", f"to fit into the store, the report leaves out {failures} and {processes} of the job")
-        self.pause = agreed.pause
+        self.pause, self.change = agreed.pause, agreed.change
         shared = findings.adopt(agreed, agreed.failures)
         findings.adopt(agreed, accounts.with_own_failures(agreed, self._exchange.node_rank, findings.evidence))
         return shared
@@ -91,13 +121,20 @@ class Peers:
         try:
             while True:
                 gateway = self._open_gateway()
-                async with open_node(gateway, cluster.job, tolerance=cluster.lease, nodes=cluster.nodes) as node:
+                async with open_node(gateway, cluster.job, tolerance=cluster.lease, nodes=cluster.nodes.most) as node:
                     try:
                         return await first_of(self._stay(node, deadline), self._until_called_off())
                     except EtcdError as error:
                         if self._exchange is not None or not isinstance(error, Gone):
                             return await self._go_it_alone(str(error), store_is_gone=isinstance(error, Gone))
                         self._complain(error)  # it may have been the store of the job before
+        except JobHasEnded as end:
+            if end.outcome == "failed":
+                self._fail("lost", f"was a spare of job {cluster.job}, which has failed; see the report of its nodes")
+            else:
+                log("info", f"job {cluster.job} has {end.outcome} without this node")
+                self._group.stop()
+            return None
         except BadConfig as error:
             self._group.fail_by_itself(BadName(str(error)))
             return None
@@ -125,7 +162,9 @@ class Peers:
 
     async def _stay(self, node: Node, deadline: float) -> Account | None:
         cluster = self._cluster
-        log("info", f"waiting until job {cluster.job} has {counted(cluster.nodes, 'node')}")
+        least, most = cluster.nodes
+        more = f", and then {describe_duration(cluster.last_call)} for up to {most:,}" if least < most else ""
+        log("info", f"waiting until job {cluster.job} has {counted(least, 'node')}{more}")
         await node.lease.take(deadline - asyncio.get_running_loop().time(), self._complain)
         return await first_of(self._run_together(node, deadline), node.lease.keep())
 
@@ -136,8 +175,10 @@ class Peers:
 
     async def _run_together(self, node: Node, deadline: float) -> Account | None:
         counts = tuple(each.placement.count for each in self._config.processes if each.placement)
-        arrival = Arrival(self._host, Terms(self._cluster.nodes, counts), self._serves_store)
-        run, decision = await Rendezvous(node, arrival, deadline).meet()
+        cluster = self._cluster
+        arrival = Arrival(self._host, Terms(cluster.nodes, counts), self._serves_store, os.getpid(), self.past)
+        patience = Patience(deadline, cluster.join_timeout, cluster.last_call)
+        run, decision = await Rendezvous(node, arrival, patience, cluster.address).meet()
         if decision.is_mistake:
             raise BadConfig(f"the nodes of job {self._cluster.job} disagree. {decision.problem}")
         if decision.problem is not None:
@@ -145,9 +186,17 @@ class Peers:
             return None
         exchange = self._exchange = Exchange(node, run, decision)
         self._processes = self._place(decision, exchange.node_rank)
-        log("info", f"this is node {exchange.node_rank}; the master is {decision.hosts[0]}, at {decision.address}")
+        self.past, size = decision.past, f" of {len(decision.ids):,}" * decision.is_elastic
+        log(
+            "info", f"this is node {exchange.node_rank}{size}; the master is {decision.hosts[0]}, at {decision.address}"
+        )
+        self._group.share_ages = exchange.hangs.tell
         self._met.set()
-        return await first_of(exchange.attend(self._on_alarm), self._tell_others(exchange))
+        attending = exchange.attend(self._on_alarm, self._task_set.hear_of_hang, self._task_set.survey_ranks)
+        joint = await first_of(attending, self._tell_others(exchange))
+        if decision.is_elastic and joint.testimonies and not joint.failures[0].consequence:
+            self.past = self.past.with_culprit((decision.names or decision.hosts)[joint.testimonies[0].node])
+        return joint
 
     def _place(self, decision: Decision, node_rank: int) -> list[Process]:
         ports, processes = iter(decision.ports), []
@@ -186,19 +235,24 @@ class Peers:
             await exchange.raise_alarm(Account(node=node, outcome="failed", pause=0.0, testimonies=first))
         elif exchange.alarm is None:
             self._was_asked = True
-            await exchange.raise_alarm(Account(node=node, outcome="stopped", was_asked=True))
+            for_all = Account(node=node, outcome="stopped", was_asked=True)
+            await exchange.raise_alarm(
+                accounts.change_by(node, f"{self._host} has left") if self._may_leave else for_all
+            )
 
     def _account(self, exchange: Exchange) -> Account:
         findings, node = self._group.findings, exchange.node_rank
         report = findings.report
         outcome: Outcome = report.outcome or "stopped"
+        is_leaving = self._stops.requested.is_set()
         for record in report.processes:
             record.host = record.host or self._host
         return Account(
             node=node,
             outcome=outcome,
             was_asked=self._was_asked,
-            pause=None if self._stops.requested.is_set() else self._own_pause(),
+            pause=(0.0 if self._may_leave else None) if is_leaving else self._own_pause(),
+            ends_job=is_leaving and not self._may_leave,
             testimonies=accounts.node_evidence(findings.evidence, node, early=self._known_at_alarm),
             processes=report.processes,
             sightings=findings.sightings,
@@ -210,7 +264,10 @@ class Peers:
         assert self._exchange is not None
         # A peer may miss this node's ranks, and say so, before this node has told why they went.
         self._was_asked |= self._stops.requested.is_set() and not self._group.findings.has_failed
-        if alarm.node == self._exchange.node_rank and alarm.outcome != "lost":
+        if alarm.change is not None and not self._stops.requested.is_set():
+            log("info", f"{alarm.change}, so this node stops its processes, to start again")
+            self._group.stop()
+        if alarm.change is not None or (alarm.node == self._exchange.node_rank and alarm.outcome != "lost"):
             return
         who = f"node {alarm.node} on {self._exchange.hosts[alarm.node]}"
         if alarm.outcome == "stopped":

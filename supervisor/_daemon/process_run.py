@@ -15,10 +15,12 @@ from supervisor._child.tasks.function import call_for_effect
 from supervisor._config.config import Config
 from supervisor._config.document import raise_if_mistake
 from supervisor._config.process_table import Process
-from supervisor._core.failure.wording import gist, gist_of_cause
+from supervisor._core.failure import hang_wording, hangs
+from supervisor._core.failure.wording import gist, gist_of_cause, some
 from supervisor._core.limits import MAX_ERRORS_IN_HISTORY
 from supervisor._core.report import Report, json_pieces
 from supervisor._core.restart import Run
+from supervisor._core.stall import STALL_AFTER_OF_RANKS
 from supervisor._core.text import counted, describe_duration
 from supervisor._daemon.admin.process_status import ProcessStatus
 from supervisor._daemon.run_context import RunContext
@@ -79,6 +81,11 @@ class ProcessRun:
         """Between this run, which has failed, and the next. None if there is to be none."""
         return self._own_pause() if self._peers is None else self._peers.pause
 
+    @property
+    def change(self) -> str | None:
+        """Of the job's nodes, if that is why this run has ended, and the next is to begin."""
+        return None if self._peers is None or self._group.report.outcome != "stopped" else self._peers.change
+
     def fail(self, error: Exception) -> None:
         if self._group.report.outcome == "failed":  # its report stands, and may be that of several nodes
             log("error", str(error))
@@ -94,12 +101,27 @@ class ProcessRun:
         stalls = {"stalls": 0, "stalled": 0, "is_stuck": False}
         return {"committed": None, **stalls, "stages": [], "processes": self._process_status.read()}
 
+    async def describe_ranks(self) -> list[str]:
+        """For `supervisor stacks`: a text for each job."""
+        ranks, silent = (
+            await self._peers.survey_ranks() if self._peers else (await self.task_set.survey_ranks(native=True), [])
+        )
+        texts = []
+        for job in dict.fromkeys(each.job for each in ranks):
+            own = [each for each in ranks if each.job == job]
+            odd = hangs.odd_ones(own)
+            texts.append(f"{job}: {hang_wording.summary(own, odd)}\n\n{hang_wording.stacks(own, odd, in_full=True)}")
+        return texts + [f"No answer from {some(silent)}."] * bool(silent)
+
     async def complete(self) -> Ending:
         name, started_at = self.config.name, self._group.report.started_at
         self._registered = self._context.store.ask(lambda store: store.begin_run(name, started_at))
         await self._meet_peers()
         await self._supervise()
-        shared = None if self._peers is None else await self._peers.conclude()
+        shared = None
+        if self._peers is not None:
+            shared = await self._peers.conclude()
+            self._context.culprits = self._peers.past.culprits
         self.has_ended = True
         report = await self._write_outcome()
         shown = shared if shared is not None and shared.outcome == report.outcome else report
@@ -123,11 +145,17 @@ class ProcessRun:
 
     async def _meet_peers(self) -> None:
         if self.config.cluster is not None:
+            from supervisor._core.nodes.meeting import Past
             from supervisor._daemon.peers import Peers
 
-            self._context.phase.remark("waiting for the other nodes")
-            self._peers = Peers(self.config, self._stops, self._own_pause, serves_store=self._context.serves_store)
+            context = self._context
+            context.phase.remark("waiting for the other nodes")
+            past = Past(context.restarts, context.culprits)
+            self._peers = Peers(
+                self.config, self._stops, self.task_set, self._own_pause, past, serves_store=context.serves_store
+            )
             self._processes = await self._peers.meet()
+            context.restarts = max(context.restarts, self._peers.past.restarts)
             self._began = time.monotonic()  # or the waiting would refill the restart budget
 
     def _own_pause(self) -> float | None:
@@ -136,6 +164,9 @@ class ProcessRun:
     async def _record(self, report: Report) -> None:
         context, counts, culprit = self._context, self._counts(), self._culprit(report)
         errors = list(dict.fromkeys(map(gist, [*report.failures, *report.skipped])))[:MAX_ERRORS_IN_HISTORY]
+        if report.root_cause is not None and self._peers is not None:
+            errors[0] = gist_of_cause(report)  # with its host
+        errors = [self.change, *errors] if self.change else errors
         try:
             await self._registered
             await context.store.ask(lambda store: store.end_run(report, counts, errors, culprit))
@@ -177,7 +208,7 @@ class ProcessRun:
             await self._start_processes()
             if not group.is_stopping:
                 count = counted(len(group.report.processes), "process", "processes")
-                logs = "" if self._context.display.files is None else f", logs in {self._context.folder / 'logs'}"
+                logs = "" if self._context.display.files is None else f", logs in {self._context.logs}"
                 log("info", f"{self.config.name} started: {count}{logs}")
                 self._context.phase.enter("running")
             upkeeps = [each.upkeep for each in self.config.processes if not each.upkeep.setup]
@@ -219,6 +250,8 @@ class ProcessRun:
             cwd=process.cwd,
             seed=self._group.seed_for(process.name),
             timeout=process.timeout,
+            stall_after=process.stall_after or STALL_AFTER_OF_RANKS,
+            hang_timeout=process.hang_timeout,
         )
         if process.call is not None:
             call = (call_for_effect, [process.call, process.kwargs])
@@ -231,7 +264,7 @@ class ProcessRun:
         assert process.placement is not None
         restarts, most = self._context.restarts + own_restarts, self.config.restart.max + process.upkeep.restart.max
         specs = specs_of_ranks(self._group, spec, replace(process.placement, restarts=restarts, max_restarts=most))
-        return self._context.flags.route_output(specs, restarts)
+        return self._context.flags.adjust_ranks(specs, restarts)
 
     def _log_outcome(self, report: Report) -> None:
         self._log_last_line(report)

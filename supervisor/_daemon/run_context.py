@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
+from supervisor._config.locate import folder_of_launch
 from supervisor._core.report import Report
 from supervisor._core.restart import RestartBudget
 from supervisor._daemon.phase import Phase
@@ -38,11 +39,14 @@ class RunContext:
         self.display = display
         self.stops = stops
         place = config.state_place(flags.state_dir)
-        self.folder = _choose_folder(place, config, flags)
+        folder = _choose_folder(place, config, flags)
         if flags.share is not None:  # they may all have one home
-            self.folder /= f"share-{flags.share.name}"
+            folder /= f"share-{flags.share.name}"
+        self.folder = folder if flags.has_file else folder_of_launch(folder, config.file)
+        self.logs = folder / "logs"
         self.budget = RestartBudget()
         self.restarts = 0
+        self.culprits: tuple[str, ...] = ()  # the nodes that caused the last few failures
         self.trace = None if flags.trace_path is None else Trace()
         self.serves_store = False
         self.before_commit: Callable[[], object] = lambda: None
@@ -51,17 +55,16 @@ class RunContext:
         needs_state = config.must_remember or flags.only_skipped
         if flags.preview is None:
             self._take_folder(place, needs_state)
-        folder = self.folder if self.owns_folder else None
-        self.store = AsyncStore(folder, is_needed=needs_state, replace_damaged=flags.fresh)
+        self.store = AsyncStore(
+            self.folder if self.owns_folder else None, is_needed=needs_state, replace_damaged=flags.fresh
+        )
         self.phase = Phase(tells_systemd=not flags.is_embedded)
 
     def _take_folder(self, place: StatePlace, needs_state: bool) -> None:
-        flags, display = self.flags, self.display
         try:
-            create_private(self.folder)
-            if flags.has_file:
-                self._held.callback(os.close, lock.claim(self.folder))
-            create_private(self.folder / "logs")
+            create_private(self.logs.parent)
+            is_locked = self._lock()
+            create_private(self.logs)
         except lock.AlreadyRunning as error:
             raise BadConfig(str(error)) from None
         except OSError as error:
@@ -69,10 +72,18 @@ class RunContext:
                 raise OSError(f"the state in {self.folder} is needed, and cannot be written: {error}") from None
             self._complain(error)
         else:
-            self.owns_folder = flags.has_file
-            display.files = LogFiles(self.folder / "logs", self._complain)
-            if flags.share is None:
+            self.owns_folder = is_locked
+            self.display.files = LogFiles(self.logs, self._complain)
+            if self.flags.share is None:
                 self._leave_trail(place, needs_state)
+
+    def _lock(self) -> bool:
+        """One script may well be launched several times at once."""
+        with nullcontext() if self.flags.has_file else suppress(lock.AlreadyRunning, OSError):
+            create_private(self.folder)
+            self._held.callback(os.close, lock.claim(self.folder))
+            return True
+        return False
 
     def close(self) -> "Future[None]":
         """Done once the state folder is free."""
@@ -88,7 +99,7 @@ class RunContext:
                 log("warning", f"cannot note where the state is ({error.strerror or error}): {risk}")
 
     def _complain(self, error: OSError) -> None:
-        log("warning", f"cannot write the log files in {self.folder}: {error.strerror or error}; the run goes on")
+        log("warning", f"cannot write the log files in {self.logs.parent}: {error.strerror or error}; the run goes on")
 
 
 def _choose_folder(place: StatePlace, config: Config, flags: RunFlags) -> Path:

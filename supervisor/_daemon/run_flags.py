@@ -14,10 +14,10 @@ class RunFlags(NamedTuple):
     fresh: bool = False
     accept_changes: bool = False
     only_skipped: bool = False
-    has_file: bool = True  # without one, no other command could name the run, so it keeps only logs
+    has_file: bool = True  # without one, a script may run several times at once, and only the first keeps a history
     preview: int | None = None  # so many items, with no state at all
     is_embedded: bool = False  # in a program, which learns of its start and end by itself, and is what systemd knows
     share: Share | None = None
     only_ids: Sequence[int] = ()  # of those skipped; none means all
     trace_path: Path | None = None
-    route_output: Callable[[list[Spec], int], list[Spec]] = lambda specs, _: specs  # of ranks, after so many restarts
+    adjust_ranks: Callable[[list[Spec], int], list[Spec]] = lambda specs, _: specs  # after so many restarts

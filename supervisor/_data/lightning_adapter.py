@@ -58,8 +58,12 @@ class _LoaderStates:
         if stored and len(stored) == len(loaders):
             for loader, state in zip(loaders, stored, strict=True):
                 if _is_ours(loader):
-                    has_ended = state["has_ended"] or not loop.restarting or state["taken"] >= limits[id(loader)]
+                    limit = limits[id(loader)] if state["batches"] == loader._length() else state["batches"]
+                    has_ended = state["has_ended"] or not loop.restarting or state["taken"] >= limit
                     loader.load_state_dict(state | {"has_ended": has_ended})
+                    if (taken := loader.state_dict()["taken"]) != state["taken"]:  # on another number of ranks
+                        progress = loop.epoch_loop.batch_progress.current
+                        progress.ready = progress.started = progress.processed = progress.completed = taken
                 elif loop.restarting:  # it is about to be asked for an iterator again
                     loader.load_state_dict(state)
             iter(loop._data_fetcher)

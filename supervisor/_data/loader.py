@@ -25,9 +25,10 @@ from supervisor._data.epoch import Epoch, State
 from supervisor._data.iterable_epoch import IterableEpoch
 from supervisor._data.loader_workers import Crew, LoaderWorkers
 from supervisor._data.map_epoch import MapEpoch
-from supervisor._data.other_ranks import keep_own_generators, origins_of, own_rank
+from supervisor._data.other_ranks import keep_own_generators, origins_of, own_rank, world_size
 from supervisor._data.processes import Processes
 from supervisor._data.sampling import generators_of
+from supervisor._data.shares import deal_afresh
 from supervisor._runtime.loop.embedding import standard_start_forks
 
 FORMAT_VERSION = 2
@@ -121,6 +122,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             "taken": epoch.taken if epoch else 0,
             "epoch": epoch and epoch.state(),
             "rank": own_rank(),
+            "world_size": world_size(),
             "origins": list(self._origins),
             "held": states_of(epoch.held_generators) if isinstance(epoch, MapEpoch) else [],
             "generators": [
@@ -136,6 +138,8 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         if state_dict["format"] > FORMAT_VERSION:
             raise ValueError(f"the state has format {state_dict['format']}: upgrade worker-supervisor")
         state, generators = loader_state_as_it_is(copy.deepcopy(state_dict)), generators_of(self)
+        if not state["has_ended"] and not state["is_iterable"]:
+            deal_afresh(state, self)
         is_resized = not state["has_ended"] and state["batches"] != self._length()
         if (
             state["is_iterable"] != isinstance(self.dataset, IterableDataset)
@@ -143,6 +147,17 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             or is_resized
         ):
             raise ValueError("the state is of a loader with another dataset, batch size, sampler or generator")
+        if (
+            not state["has_ended"]
+            and state["world_size"] not in (None, world_size())
+            and not state["epoch"].get("share")
+        ):
+            warnings.warn(
+                f"the state is from the middle of an epoch on {state['world_size']} ranks, and there are "
+                f"{world_size()}: if they share the data, samples will be lost or repeated. Only the epoch of a "
+                "DistributedSampler can be dealt afresh",
+                stacklevel=2,
+            )
         self._drawn_from = [each is not None for each in state["generators"]]
         if state["rank"] not in (None, own_rank()):
             keep_own_generators(state, generators, self._origins, self.generator or torch.default_generator)

@@ -14,6 +14,7 @@ from supervisor._child.loading.fetching import Recipe, fetch
 from supervisor._child.loading.generators import global_generators, restored, set_states, states_of
 from supervisor._child.loading.held_generators import generators_held_by
 from supervisor._core.failure.blame import Evidence
+from supervisor._data import shares
 from supervisor._data.bad_samples import Tolerance, Tries
 from supervisor._data.epoch import Epoch, State
 from supervisor._data.loader_workers import Failed
@@ -31,6 +32,7 @@ class MapEpoch(Epoch):
         """`is_first` says that it starts its workers, for which torch asks the sampler for an iterator twice."""
         super().__init__(loader, recipe, number)
         self._sampling = Sampling(loader)
+        self._share, self._shared_sampler = shares.share_of(loader), shares.sampler_of(loader)
         self._generators = generators_of(loader)
         self._tolerance = tolerance
         self._asks_twice = is_first and loader.num_workers > 0
@@ -61,6 +63,9 @@ class MapEpoch(Epoch):
         self._asks_twice, self._draws_seed = state["asks_twice"], state["draws_seed"]
         self._load_own_states(state)
         stored = dict(state["untaken"])
+        if (share := state["share"]) and share["dealt"] and self._share is not None:
+            self._share = share | {"rank": self._share["rank"]}
+            self._sampling.go_on_with(shares.rest_of(share, self._shared_sampler), share["start"])
         if state["sampler"] is not None:
             self._sampling.go_on(state["sampler"], state["drawn"])
             self._untaken = stored
@@ -105,6 +110,7 @@ class MapEpoch(Epoch):
                 for number, each in self._untaken.items()
             ],
             "sampler": sampler,
+            "share": self._share,
         }
 
     @cached_property
@@ -129,20 +135,20 @@ class MapEpoch(Epoch):
 
     def _replay(self, state: State, draw_seed: Callable[[], int], stored: dict[int, Any]) -> None:
         """Only indices are drawn again. A framework may give one rank's state to all, whose indices are their own."""
-        is_own = state["rank"] == own_rank()
+        theirs, ours = (each and each["rank"] for each in (state["share"], self._share))
+        is_own = state["rank"] == own_rank() and theirs in (None, ours)
         stored_ones = [
             each for each, its in zip(self._generators, state["generators"], strict=False) if its is not None
         ]
         with restored(stored_ones):
             set_states(self._generators, state["generators"])
             self._begin_sampling(draw_seed)
-            for number in range(state["drawn"]):
+            for number in range(self._sampling.count, state["drawn"]):
                 drawn = self._sampling.draw()
                 if not drawn or (is_own and not number and _plain_or_none(drawn[0]) != state["first"]):
-                    raise ValueError(
-                        "the sampler does not give the indices that it gave before the state was saved: make the "
-                        "loader as it was, call set_epoch as before, or give the sampler state_dict and load_state_dict"
-                    )
+                    raise ValueError(shares.OTHER_ORDER)
+                if not number:
+                    self._first = _plain_or_none(drawn[0])
                 if number in stored:
                     is_same = not is_own or stored[number] in (None, _plain_or_none(drawn[0]))
                     self._untaken[number] = drawn[0] if is_same else stored[number]

@@ -20,6 +20,12 @@ def own_rank() -> int:
     return int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else 0
 
 
+def world_size() -> int:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return int(torch.distributed.get_world_size())
+    return int(size) if (size := os.environ.get("WORLD_SIZE", "")).isdecimal() else 1
+
+
 def origins_of(generators: Sequence[Any]) -> list[int | None]:
     """As a loader is made. They are the same on ranks that were seeded alike. torch's states hold their seeds."""
     return [None if isinstance(each, torch.Generator) else _checksum(each) for each in generators]

@@ -81,6 +81,10 @@ class Sampling:
         """For an epoch that begins after the one of that state."""
         load_state(self._watched.sampler, state["sampler"])
 
+    def go_on_with(self, indices: list[Any], count: int) -> None:
+        """In place of the sampler's own, after so many batches. Call it before `begin`."""
+        self._watched.sampler, self.count = indices, count
+
     def go_on(self, state: dict[str, Any], count: int) -> None:
         self.load(state)
         self._watched.state_to_load, self._watched.has_ended, self.count = state["iterator"], state["has_ended"], count

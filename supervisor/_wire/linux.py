@@ -12,6 +12,7 @@ _libc.prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
 MAX_FDS_AT_ONCE = 253  # in one message on a socket
 
+_SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -30,6 +31,10 @@ def _checked(result: int) -> int:
 
 def pidfd_open(pid: int) -> int:
     return _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), ctypes.c_long(pid), ctypes.c_long(0)))
+
+
+def pidfd_send_signal(pidfd: int, signal_number: int) -> None:
+    _checked(_libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_SEND_SIGNAL, pidfd, signal_number, 0, 0))))
 
 
 def adopt_orphans() -> None:

@@ -28,6 +28,7 @@ SURVIVORS = 7  # the pids that SIGKILL did not end
 # Control socket, to a child. Its end is a request to stop.
 BEGIN = 10  # the role's settings, pickled
 SETTLED = 50  # to a source: how many more items are through, pickled failures by place, whether no more will be
+SAMPLE = 90  # to a rank: whether with the stacks of all its threads
 
 # Control socket, from a child.
 READY = 11  # whether its callable is a generator
@@ -41,6 +42,7 @@ BLOCKED = 18  # the main thread is in C, and the stop has not reached it
 CODE = 53  # the checksums of the user's modules that it has imported, by path
 TRAITS = 60  # before READY, if it has any: the fields of `Traits`
 LEAVING = 19  # its code is ending of its own accord
+SAMPLED = 91  # the fields of `Sample`
 
 # Data socket, to a worker. Its end is a request to stop.
 BUNDLE = 20  # lane, bundle id, chunks, calls, origins, attempt, allowance, whether it follows a failure
@@ -113,6 +115,18 @@ class Traits(NamedTuple):
     closes_with_results: bool = False
     flushes: bool = False
     may_hold_rows: bool = False  # a sink with `close` and no `flush`
+
+
+class Sample(NamedTuple):
+    """What a rank says of its own progress."""
+
+    stack: str = ""  # of the main thread
+    threads: str = ""
+    calls: int = 0  # the collectives that it has begun
+    groups: tuple[str, ...] = ()  # the names of its process groups
+    timeout: float | None = None  # the shortest of theirs
+    pending: tuple[str, str] | None = None  # a collective that it waits for, and its group, as far as those are known
+    has_record: bool = False  # of torch's, without which nothing is ever `pending`
 
 
 class _Options(SimpleNamespace):

@@ -62,6 +62,28 @@ def format_stack(frame: FrameType, leave_out: tuple[str, ...] = ()) -> str:
     return hide("".join(traceback.format_list(_users_frames(list(frames)))))
 
 
+def outline_stack(frame: FrameType | None) -> str:
+    """As `format_stack`, but with no source, so that it reads no file."""
+    lines = []
+    while frame is not None and (file := frame.f_code.co_filename) != _BOOT_FILE:
+        if not is_own(file):
+            lines.append(f'  File "{file}", line {frame.f_lineno or 0}, in {frame.f_code.co_name}\n')
+        frame = frame.f_back
+    return "".join(reversed(lines))
+
+
+def users_part(lines: list[str]) -> str:
+    """Of a stack with a line for each frame, native ones too, the outermost first. Empty for a thread of ours."""
+    start = max((at for at, line in enumerate(lines) if line.startswith(f'  File "{_BOOT_FILE}"')), default=0)
+    own = f'  File "{_OWN_FOLDER}'
+    is_users = [not line.startswith(own) and re.search(r'\.py"|"<', line) is not None for line in lines[start:]]
+    return (
+        "".join(line for line in lines[start + is_users.index(True) :] if not line.startswith(own))
+        if any(is_users)
+        else ""
+    )
+
+
 def format_frames_of(error: BaseException) -> str:
     return hide("".join(traceback.format_list(_users_frames(traceback.extract_tb(error.__traceback__)))))
 

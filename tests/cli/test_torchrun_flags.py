@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -25,7 +26,9 @@ TALK = "echo out $RANK; echo err $RANK >&2"
 # Each launcher picks its own, or they are the launcher's own affair.
 FREE = {"OUT", "TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_SIGNALS_TO_HANDLE", "TORCHELASTIC_USE_AGENT_STORE", "SPT_NOENV"}
 LINES = [
-    "--nproc_per_node=2 --master_port 29611 --rdzv_id=7 --role trainer --max_restarts=1 note.py -- --flag",
+    "--nproc_per_node=2 --master_port 29611 --rdzv_id=7 --role trainer --max_restarts=1 note.py -- --flag "
+    "out-${local_rank}.txt $local_rank $$HOME ${other}",
+    "--nproc-per-node 2 --master-port 29611 --virtual-local-rank --shutdown-timeout 5 note.py ${local_rank}",
     "--nproc-per-node auto --master-addr localhost --master-port 29611 -m note a",
     "--nnode 1 --nproc_per cpu --rdzv-endpoint 127.0.0.1:29611 -- note.py",
 ]
@@ -55,14 +58,47 @@ def test_the_run_id(shell):
         assert shell.run("launch", *flags, "--no-python", "sh", "-c", "echo id $TORCHELASTIC_RUN_ID") == 0
         return shell.log.partition("] id ")[2].split()[0]
 
-    assert [run_id(), run_id("--job", "a"), run_id("--rdzv-id", "b")] == ["none", "a", "b"]
-    assert run_id("--standalone") != run_id("--standalone")
+    assert [run_id("--master-port", 1), run_id("--job", "a"), run_id("--rdzv-id", "b")] == ["none", "a", "b"]
+    assert len({run_id(), run_id(), run_id("--standalone"), "none"}) == 4
 
 
 def test_pet_variables_stand_in_for_flags_unless_the_line_is_ours(shell):
     shell.env["PET_NPROC_PER_NODE"] = "3"
     counts = [(shell.run("launch", *flags, "--", "true"), len(shell.endings)) for flags in ([], ["-n", 1])]
     assert counts == [(0, 3), (0, 1)]
+
+
+@needs_torch
+def test_every_flag_of_torchruns_is_known():
+    from torch.distributed.run import get_args_parser
+
+    from supervisor._cli.parser import launch
+
+    theirs = {flag.replace("_", "-") for each in get_args_parser()._actions for flag in each.option_strings}
+    assert theirs - {flag for each in launch.params for flag in each.opts} == {"-h", "--help"}
+
+
+def test_the_variables_that_choose_what_runs(shell):
+    shell.write("other-python", '#!/bin/sh\necho "other: $* at $MASTER_ADDR on $CUDA_VISIBLE_DEVICES as $LOCAL_RANK"')
+    (shell.folder / "other-python").chmod(0o755)
+    shell.env |= {"PYTHON_EXEC": "./other-python", "PET_MODULE": "1", "PET_VIRTUAL_LOCAL_RANK": "1"}
+    shell.env |= {"PET_LOCAL_ADDR": "127.0.0.9", "CUDA_VISIBLE_DEVICES": "4,6"}
+    assert shell.run("launch", "--nproc-per-node=2", "train", "${local_rank}") == 0
+    assert "other: -u -m train 1 at 127.0.0.9 on 6 as 0\n" in shell.log
+
+
+def test_a_line_of_our_own_keeps_two_dollars(shell):
+    assert shell.run("launch", "-n", 2, "--", "echo", "$$", "${local_rank}") == 0
+    assert "[worker process 1] $$ 1\n" in shell.log
+
+
+def test_a_signal_to_handle_reaches_the_ranks_and_then_ends_the_job(shell):
+    script = "trap 'echo saved' USR1; echo up; while :; do sleep 0.01; done"
+    shell.start("launch", "--signals-to-handle=SIGUSR1", "--shutdown-timeout=1", "--no-python", "sh", "-c", script)
+    shell.wait_for("] up")
+    shell.process.send_signal(signal.SIGUSR1)
+    assert shell.wait() == -signal.SIGUSR1
+    assert "] saved" in shell.log
 
 
 def test_max_restarts_is_a_total(shell):
@@ -83,9 +119,7 @@ def test_max_restarts_is_a_total(shell):
 def test_where_output_goes(shell, flags, shown, files):
     assert shell.run("launch", "--nproc-per-node=2", "--log-dir", "a/b", *flags.split(), "--", "sh", "-c", TALK) == 0
     assert ", ".join(sorted(line.rpartition("] ")[2] for line in shell.log.splitlines() if "[worker" in line)) == shown
-    found = {
-        f"{each.parent.name}/{each.name}": each.read_text() for each in shell.folder.glob("a/b/none_*/attempt_0/*/*")
-    }
+    found = {f"{each.parent.name}/{each.name}": each.read_text() for each in shell.folder.glob("a/b/*/attempt_0/*/*")}
     assert found == {name: f"{name[5:8]} {name[0]}\n" for name in files.split()}
 
 
@@ -119,20 +153,31 @@ def test_timeout_shows_where_a_rank_hangs(shell):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--nnodes 1:4", "--nnodes 1:4: a job cannot change its number of nodes"),
+        ("--nnodes 1:4", "a range of nodes, such as 1:4, needs --rdzv-backend c10d or --etcd"),
+        ("--nnodes 4:1", "--nnodes must have the smaller number first"),
         ("--nnodes 2 --node-rank 0 --max-restarts 1", "use --rdzv-backend c10d"),
         ("--nnodes 2 --rdzv-backend c10d", "needs --rdzv-endpoint"),
         ("--nnodes 2 --rdzv-backend c10d --rdzv-endpoint :29400", "--rdzv-endpoint must be HOST:PORT"),
         ("--nnodes 2 --standalone", "--standalone is for one node"),
-        ("--rdzv-conf last_call_timeout=1", "takes only join_timeout, not last_call_timeout"),
-        ("--nproc-per-node many", "must be a number, auto, cpu or gpu"),
+        ("--rdzv-conf etcd_prefix=/a", "--rdzv-conf: etcd_prefix is not supported"),
+        ("--rdzv-conf store_type=file", "store_type must be tcp"),
+        ("--nproc-per-node many", "must be a number, auto, cpu, gpu or xpu"),
         ("-n 2 --nproc-per-node 2", "-n and --nproc-per-node say the same"),
         ("--tee 4", "--tee must be 0, 1, 2 or 3"),
         ("--tee 3 --raw-output", "nothing to copy"),
-        ("--numa-binding node", "--numa-binding"),
+        ("--numa-binding node", "--numa-binding is not supported"),
+        ("--signals-to-handle SIGTERM,SIGALRM", "not SIGALRM"),
+        ("PET_DUPLICATE_STDOUT_FILTERS=loss", "PET_DUPLICATE_STDOUT_FILTERS is not supported"),
+        ("PET_STANDALONE=yes", "PET_STANDALONE must be 0 or 1"),
+        ("PYTHON_EXEC=/no/python", "PYTHON_EXEC: there is no command '/no/python'"),
+        ("PYTHON_EXEC=/bin/true --hang-timeout 1m", "a hang can be noticed only in a script"),
+        ("TORCHELASTIC_ENABLE_FILE_TIMER=1", "TORCHELASTIC_ENABLE_FILE_TIMER is not supported"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(shell, flags, message):
     shell.write("train.py", "")
-    assert shell.run("launch", *flags.split(), "train.py") == 2
+    shell.env |= dict(each.split("=") for each in flags.split() if each[0].isupper() and "=" in each)
+    assert (
+        shell.run("launch", *(each for each in flags.split() if each.split("=")[0] not in shell.env), "train.py") == 2
+    )
     assert message in shell.log

@@ -59,7 +59,7 @@ def certify(folder, name, *options):
 
 @pytest.mark.skipif(shutil.which("openssl") is None, reason="needs openssl")
 def test_tls_with_client_certificates(network, tmp_path):
-    certify(tmp_path, "ca", "-addext", "keyUsage=keyCertSign")
+    certify(tmp_path, "ca")  # with no key usage, which Python demands from 3.13 on
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
     certify(tmp_path, "etcd", *signed, "-addext", f"subjectAltName=IP:{SWITCH}")
     certify(tmp_path, "node", *signed)

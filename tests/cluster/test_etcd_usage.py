@@ -7,6 +7,7 @@ import pytest
 from supervisor._cli.commands.launch_ranks import Arguments, _configure
 from supervisor._config.config import load_config
 from supervisor._config.document import BadConfig
+from supervisor._core.kinds import Span
 
 RANKS = '[[process]]\ncommand = ["true"]\ncount = 2\n'
 TABLE = {"etcd": '"https://127.0.0.1:9"', "nodes": "2", "job": '"j"'}
@@ -38,6 +39,9 @@ def test_endpoints_are_a_list_or_have_commas(load):
         ({"job": None}, "cluster: job is missing"),
         ({"job": '""'}, "job must not be empty"),
         ({"nodes": 0}, "nodes must be at least 1"),
+        ({"nodes": [3, 2]}, "nodes must have the smaller number first, not 3:2"),
+        ({"nodes": [1, 2, 3]}, "nodes must be one number, or the least and the most"),
+        ({"nodes": '"2:many"'}, "nodes must be a whole number, not 'many'"),
         ({"etcd": '"etcd0:2379"'}, "etcd must be a URL with a port"),
         ({"etcd": '"http://a:1,https://b:1"'}, "all http or all https"),
         ({"etcd": '"http://me:secret@a:1"'}, "takes no user or password; [^:]*$"),
@@ -74,7 +78,7 @@ def test_a_missing_extra_gets_the_install_command(load, monkeypatch):
     ],
 )
 def test_a_mistake_in_the_flags(flags, message):
-    good = {"target": ["true"], "kind": "command", "count": 1, "grace": "1", "nodes": 2}
+    good = {"target": ["true"], "kind": "command", "count": 1, "grace": "1", "nodes": Span(2, 2)}
     good |= {"etcd": "http://a:1", "job": "j", **dict.fromkeys(["node_rank", "master", "lease", "join_timeout"])}
     with pytest.raises(ValueError, match=message):
         _configure(Arguments(**good | flags))

@@ -109,6 +109,20 @@ def check_that_the_trainer_skips_with_our_loader():
     assert len(seen) == BATCHES
 
 
+def check_that_lightning_goes_on_with_other_ranks(before, after):
+    """As rank 0 of each, in the middle of the first of two epochs."""
+    seen, folder = [], Path(f"from {before} to {after}")
+    for ranks, stop_at in ((before, 2), (after, None)):
+        sampler = torch.utils.data.DistributedSampler(range(24), num_replicas=ranks, rank=0, shuffle=False)
+        saving = lightning.pytorch.callbacks.ModelCheckpoint(folder, every_n_train_steps=1)
+        trainer = lightning.Trainer(max_epochs=2, callbacks=[saving], logger=False, enable_progress_bar=False)
+        with suppress(Stop):
+            loader = DataLoader(Augmented(24), batch_size=2, sampler=sampler, num_workers=1)
+            trainer.fit(Model(seen, stop_at), loader, ckpt_path=next(folder.glob("*.ckpt"), None))
+    expected = [*range(0, 4 * before, before), *range(4 * before, 24, after), *range(0, 24, after)]
+    assert [index for indices, _ in seen for index in indices] == expected, seen
+
+
 def check(name, train, stops, **options):
     def seen_with(*stops):
         seen = []
@@ -130,6 +144,8 @@ def main():
     check("lightning, with a limit", with_lightning, stops, unused_batches=2)
     check("lightning, between epochs", with_lightning, (BATCHES, 2 * BATCHES), steps_to_save=None)
     check("lightning, with no length", with_lightning, (1, BATCHES + 2), is_sized=False)
+    check_that_lightning_goes_on_with_other_ranks(2, 4)
+    check_that_lightning_goes_on_with_other_ranks(4, 2)
     check("accelerate", with_accelerate, stops, prepares=False)
     check("accelerate, prepared", with_accelerate, stops, prepares=True)
     check("trainer", with_the_trainer, stops)

@@ -183,7 +183,7 @@ def _become_python_child(spec: dict[str, Any], control: Control, fds: dict[str, 
         os.lseek(fds["page"], page.stack_offset, os.SEEK_SET)
     faulthandler.enable(fds.get("page", 2))
     faulthandler.register(protocol.DUMP_AND_DIE, fds.get("page", 2), chain=True)
-    stacks.answer_requests()
+    stacks.answer_requests(also_in_forks=spec["is_rank"])  # such as the workers of torch's loader
 
     def report_in_flight(error: BaseException | None, _: FrameType | None) -> None:
         control.report_in_flight(error)

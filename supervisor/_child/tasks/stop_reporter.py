@@ -1,4 +1,7 @@
-"""Saying what the main thread was doing when the stop came. That may show who really broke the job."""
+"""Saying what the main thread was doing when the stop came, and until then on request.
+
+That may show who really broke the job.
+"""
 
 import _thread
 import os
@@ -12,7 +15,9 @@ from types import FrameType
 
 from supervisor._child.context import Process
 from supervisor._child.stopping import stopper
+from supervisor._child.tasks.sampler import Sampler
 from supervisor._wire import protocol
+from supervisor._wire.frames import Decoder
 from supervisor._wire.tracebacks import format_frames_of, format_stack
 
 _BLOCKED_SECONDS = 0.1
@@ -27,12 +32,13 @@ class StopReporter:
         self._speaking = threading.RLock()
         self._has_told_stack = False
         self._stop_went_to_users_handler = False
+        self._sampler = Sampler()
         stopper.on_request = self._report
         _thread.start_new_thread(self._watch, ())
 
     def judge_exit(self, request: SystemExit) -> None:
         """Returns if users' code has called `sys.exit` for having done its work."""
-        if not stop_is_ours_to_handle() and self._await_stop(0):
+        if not stop_is_ours_to_handle() and self._is_asked_to_stop():
             # Their own handler of SIGTERM is obeying, with whatever status it sees fit.
             self._control.report_in_flight(request.__context__)
             self._tell_where_it_exits(request)
@@ -45,7 +51,7 @@ class StopReporter:
     def note_end(self) -> None:
         """Users' code is done. Say so, unless the stop may be why. One that is still on its way is not."""
         may_have_heard = stopper.delivered or self._stop_went_to_users_handler or not stop_is_ours_to_handle()
-        if not (may_have_heard and self._await_stop(0)):
+        if not (may_have_heard and self._is_asked_to_stop()):
             self._control.send(protocol.LEAVING)
 
     def _report(self, error: BaseException | None, frame: FrameType | None) -> None:
@@ -70,7 +76,7 @@ class StopReporter:
 
     def _watch(self) -> None:
         """A main thread that is blocked in C, as in a collective, never runs its signal handler."""
-        self._await_stop(None)
+        self._answer_until_stop()
         self._stop_went_to_users_handler = not stop_is_ours_to_handle()
         if not stopper.delivered:
             main = threading.main_thread().ident or 0
@@ -88,10 +94,18 @@ class StopReporter:
                 with suppress(OSError):
                     self._control.send(protocol.BLOCKED)
 
-    def _await_stop(self, milliseconds: int | None) -> bool:
+    def _answer_until_stop(self) -> None:
+        poller, decoder = select.poll(), Decoder()
+        poller.register(self._control_fd, select.POLLIN | select.POLLRDHUP)
+        while poller.poll()[0][1] == select.POLLIN:
+            with suppress(OSError):
+                for _, in_full in decoder.feed(os.read(self._control_fd, 4096)):
+                    self._control.send(protocol.SAMPLED, *self._sampler.take(in_full=in_full))
+
+    def _is_asked_to_stop(self) -> bool:
         poller = select.poll()
         poller.register(self._control_fd, select.POLLRDHUP)
-        return bool(poller.poll(milliseconds))
+        return bool(poller.poll(0))
 
 
 def stop_is_ours_to_handle() -> bool:

@@ -54,7 +54,8 @@ def history(folder: Path, *, as_csv: bool) -> None:
         writer.writerow(_COLUMNS)
         for run in runs:
             cells = (run.id, run.name, run.started_at, run.ended_at or "", run.outcome, run.results, run.skipped)
-            writer.writerow(map(as_text, (*cells, "true" if run.errors else "false", " | ".join(run.errors))))
+            has_error = run.errors and (run.outcome != "stopped" or run.skipped)  # else it only says why it stopped
+            writer.writerow(map(as_text, (*cells, "true" if has_error else "false", " | ".join(run.errors))))
         return
     rows = [
         [run.id, run.started_at, run.ended_at, run.outcome, f"{run.results:,}", f"{run.skipped:,}", _in_brief(run)]

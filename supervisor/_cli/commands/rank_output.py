@@ -63,7 +63,7 @@ class RankOutput:
         folder = self._folder and self._folder / f"attempt_{restarts}" / str(local_rank)
         redirected, teed = (each.get(local_rank, each.get(None, 0)) for each in (choices.redirected, choices.teed))
         if folder is not None:
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)  # a change of nodes is no new attempt
             spec = replace(spec, env={**spec.env, ERROR_FILE: str(folder / "error.json")})
         for stream, bit in _BITS.items():
             is_shown = local_rank in (choices.shown_ranks or {local_rank}) and bool(bit & (teed | ~redirected))

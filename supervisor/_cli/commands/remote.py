@@ -41,8 +41,9 @@ def status(folder: Path, *, watch: bool, as_json: bool) -> None:
 
 
 def stacks(folder: Path) -> None:
-    processes = ask(folder, "stacks")["processes"]
-    print(printable("\n\n".join(f"{each['name']} (pid {each['pid']}):\n{each['stacks']}" for each in processes)))
+    answer = ask(folder, "stacks")
+    processes = [f"{each['name']} (pid {each['pid']}):\n{each['stacks']}" for each in answer["processes"]]
+    print(printable("\n\n".join([*processes, *answer.get("jobs", ())])))
 
 
 def stop(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Collection
 from dataclasses import replace
 
 from supervisor._cli.shell.foreground import exit_status, heed_signals
@@ -12,6 +13,7 @@ from supervisor._config.document import BadConfig
 from supervisor._config.formats import FileSink
 from supervisor._config.paths import check_paths
 from supervisor._daemon.run_flags import RunFlags
+from supervisor._daemon.stop_requests import Urgency
 
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)  # how a scheduler asks for a checkpoint
 
@@ -49,7 +51,10 @@ async def _for_share(config: Config, flags: RunFlags) -> tuple[Config, RunFlags]
     return replace(config, resume=True), flags._replace(share=share)
 
 
-async def run_config(config: Config, console: Console, flags: RunFlags) -> int:
+async def run_config(
+    config: Config, console: Console, flags: RunFlags, ending_too: Collection[signal.Signals] = ()
+) -> int:
+    """`ending_too` are signals that are to end the job, beside the usual ones."""
     check_paths(config, flags.report_path, flags.trace_path, needs_input=not flags.only_skipped)
     async with heed_signals(config) as stops:
         # Only now, so that a mistake in the file is told without waiting for the engine's imports.
@@ -59,8 +64,17 @@ async def run_config(config: Config, console: Console, flags: RunFlags) -> int:
         config = await as_it_runs(config, stops.group, "--share" if flags.share else None)
         daemon = Daemon(config, flags, console, stops)
         before_the_end.append(daemon.close)  # last, as `supervisor stop` takes the lock's release for our end
+        loop = asyncio.get_running_loop()
+
+        def pass_on(number: signal.Signals) -> None:
+            daemon.signal_ranks(number)
+            if number in ending_too:
+                loop.call_later(config.grace, stops.request, Urgency.FINISH, number.name)
+
         if any(each.placement for each in config.processes):
             for number in _PASSED_ON:
-                asyncio.get_running_loop().add_signal_handler(number, daemon.signal_ranks, number)
+                loop.add_signal_handler(number, pass_on, number)
+        if signal.SIGQUIT in ending_too and signal.getsignal(signal.SIGQUIT) != signal.SIG_IGN:
+            loop.add_signal_handler(signal.SIGQUIT, stops.request, Urgency.FINISH, "SIGQUIT")
         ending = await daemon.serve()
     return exit_status(stops, failed=ending.has_failed) or (-signal.SIGPIPE if ending.reader_left else 0)

@@ -11,9 +11,11 @@ from urllib.parse import urlsplit
 
 from supervisor._child.tasks.errands import count_accelerators
 from supervisor._cli.commands.rank_output import OutputChoices, streams_by_rank
+from supervisor._cli.commands.rendezvous_settings import translate_settings
+from supervisor._config.cluster_table import Cluster
 from supervisor._core.checks import check_count
 from supervisor._core.failure.wording import gist
-from supervisor._core.kinds import COUNT
+from supervisor._core.kinds import COUNT, Span, kinds_of
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.placement import LOOPBACK
 from supervisor._runtime.group.group import Group
@@ -23,10 +25,22 @@ from supervisor._runtime.tasks.task_set import TaskSet
 
 Flags = Mapping[str, Any]  # by the name with underscores; only those that were given
 
-_SWITCHED_OFF = {("standalone", "0"), ("no_python", "0")}
+_SWITCHES = {"standalone", "no_python", "run_path", "virtual_local_rank", "module"}
+_WITHOUT_VARIABLE = {"logs_specs", "numa_binding"}
 _OUR_NAMES = {"nproc_per_node": "count", "nnodes": "nodes", "rdzv_id": "job", "rdzv_endpoint": "etcd"}
-_OUR_NAMES |= {"master_addr": "master", "master_port": "master"}
+_OUR_NAMES |= {"master_addr": "master", "master_port": "master", "shutdown_timeout": "grace"}
 _DEFAULT_PORTS = {"static": 29500, "c10d": 29400, "etcd": 2379, "etcd-v2": 2379}
+_ONE = Span(1, 1)
+
+# Each with the value that asks for nothing, and what to do instead.
+_REFUSED = {
+    "event_log_handler": ("null", "use --log-format json"),
+    "logs_specs": ("default", "use --log-dir"),
+    "numa_binding": (None, "bind each rank in the script, as with os.sched_setaffinity"),
+    "duplicate_stdout_filters": (None, "search the files of --log-dir"),
+    "duplicate_stderr_filters": (None, "search the files of --log-dir"),
+}
+_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,18 +48,26 @@ class Arguments:
     target: Sequence[str]
     kind: Literal["script", "module", "command"]
     count: int | None
-    nodes: int | None
+    nodes: Span | None
     node_rank: int | None
     master: str | None
     etcd: str | None
     job: str | None
     lease: str | None
     join_timeout: str | None
-    grace: str
+    grace: str | None
+    last_call: str | None = None
     timeout: str | None = None
+    stall_after: str | None = None
+    hang_timeout: str | None = None
     raw_output: bool = False
     # Only torchrun's flags set these.
     store: str | None = None  # HOST:PORT
+    cluster: Mapping[str, Any] = field(default_factory=dict)  # further fields of `Cluster`
+    python: str | None = None  # in place of our own
+    is_torchruns: bool = False  # the whole line
+    has_virtual_local_rank: bool = False
+    signals: Sequence[str] = ()  # that end the job
     max_restarts: int = 0
     role: str = "default"
     output: OutputChoices = field(default_factory=OutputChoices)
@@ -57,16 +79,25 @@ async def translate(ours: Arguments, given: Flags) -> Arguments:
         if getattr(ours, own) is not None and flag in flags:
             raise ValueError(f"{'-n' if own == 'count' else flag_of(own)} and {flag_of(flag)} say the same; give one")
     if ours.count is None:  # so the line is torchrun's, for which Kubeflow and its like set these
-        flags, ours = _from_environment([*given, "node_rank"]) | flags, _without_dashes(ours)
-    if "no_python" in flags and ours.kind == "module":
+        flags = _from_environment([*given.keys() - _WITHOUT_VARIABLE, "node_rank", "module"]) | flags
+        ours = _as_torchrun_takes_it(ours, flags)
+    for flag, (harmless, remedy) in _REFUSED.items():
+        if flags.get(flag, harmless) != harmless:
+            raise ValueError(
+                f"{flag_of(flag) if given.get(flag) else f'PET_{flag.upper()}'} is not supported; {remedy}"
+            )
+    if "no_python" in flags and ours.kind == "module" and "run_path" not in flags:
         raise ValueError("--no-python and -m contradict each other")
     arguments = replace(
         ours,
-        kind="command" if "no_python" in flags else ours.kind,
+        kind="script" if "run_path" in flags else "command" if "no_python" in flags else ours.kind,
         count=await _count(flags.get("nproc_per_node", "1")) if ours.count is None else ours.count,
-        nodes=_nodes(flags["nnodes"]) if "nnodes" in flags and ours.nodes is None else ours.nodes,
+        nodes=nodes_of("--nnodes", flags["nnodes"]) if "nnodes" in flags and ours.nodes is None else ours.nodes,
         node_rank=_number(flags, "node_rank") if ours.node_rank is None else ours.node_rank,
         job=ours.job or flags.get("rdzv_id"),
+        grace=ours.grace or flags.get("shutdown_timeout"),
+        has_virtual_local_rank="virtual_local_rank" in flags,
+        signals=_signals(flags.get("signals_to_handle", "SIGQUIT" if ours.is_torchruns else "")),
         max_restarts=_number(flags, "max_restarts") or 0,
         role=flags.get("role", ours.role),
         output=_output(flags),
@@ -78,16 +109,59 @@ def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _without_dashes(arguments: Arguments) -> Arguments:
+def nodes_of(flag: str, spelled: str) -> Span:
+    kind = kinds_of(Cluster)["nodes"]
+    try:
+        nodes = kind.read(spelled)
+    except ValueError as error:
+        raise ValueError(f"{flag} {error}") from None
+    kind.check(flag, nodes)
+    assert isinstance(nodes, Span)
+    return nodes
+
+
+def _as_torchrun_takes_it(arguments: Arguments, flags: Flags) -> Arguments:
     """To torchrun, a `--` on either side of the script only ends its own flags."""
+    _check_variables()
     first, *rest = arguments.target
     kind = "script" if arguments.kind == "command" and first.endswith(".py") else arguments.kind
-    return replace(arguments, kind=kind, target=[first, *rest[rest[:1] == ["--"] and kind != "command" :]])
+    kind = "module" if kind == "script" and "module" in flags else kind
+    return replace(
+        arguments,
+        kind=kind,
+        target=[first, *rest[rest[:1] == ["--"] and kind != "command" :]],
+        is_torchruns=kind != "command" or "no_python" in flags,
+        python=None if "run_path" in flags else os.environ.get("PYTHON_EXEC"),
+        grace=arguments.grace or flags.get("shutdown_timeout") or os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT"),
+    )
+
+
+def _check_variables() -> None:
+    if os.environ.get("TORCHELASTIC_ENABLE_FILE_TIMER") == "1":
+        raise ValueError("TORCHELASTIC_ENABLE_FILE_TIMER is not supported; use --timeout, and call heartbeat()")
+    for name, instead in (
+        ("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE", "each line is labelled with its rank"),
+        ("TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT", "use --hang-timeout"),
+    ):
+        if os.environ.get(name):
+            log("warning", f"{name} has no effect; {instead}")
 
 
 def _from_environment(names: Sequence[str]) -> dict[str, str]:
-    found = {name: os.environ.get(f"PET_{name.upper()}", "") for name in names}
-    return {name: value for name, value in found.items() if value and (name, value) not in _SWITCHED_OFF}
+    found = {name: value for name in names if (value := os.environ.get(f"PET_{name.upper()}"))}
+    for name in found.keys() & _SWITCHES:
+        if not isinstance(number := COUNT.read(found[name]), int):
+            raise ValueError(f"PET_{name.upper()} must be 0 or 1, not {found[name]!r}")
+        if not number:
+            del found[name]
+    return found
+
+
+def _signals(spelled: str) -> list[str]:
+    names = spelled.replace(",", " ").split()
+    for name in set(names).difference(_SIGNALS):
+        raise ValueError(f"--signals-to-handle takes only {', '.join(_SIGNALS)}, not {name}")
+    return names
 
 
 def _number(flags: Flags, name: str) -> int | None:
@@ -97,22 +171,14 @@ def _number(flags: Flags, name: str) -> int | None:
     return int(str(number))
 
 
-def _nodes(spelled: str) -> int:
-    least, most = map(COUNT.read, spelled.split(":", 1) if ":" in spelled else [spelled] * 2)
-    check_count("--nnodes", least)
-    if least != most:
-        raise ValueError(f"--nnodes {spelled}: a job cannot change its number of nodes as it runs; give one number")
-    return int(str(least))
-
-
 async def _count(spelled: str) -> int:
-    accelerators = await _count_accelerators() if spelled in ("auto", "gpu") else 0
-    if spelled == "gpu" and not accelerators:
-        raise ValueError("--nproc-per-node gpu: torch finds no GPU here")
-    if spelled in ("auto", "cpu", "gpu"):
+    accelerators = await _count_accelerators() if spelled in ("auto", "gpu", "xpu") else 0
+    if spelled in ("gpu", "xpu") and not accelerators:
+        raise ValueError(f"--nproc-per-node {spelled}: torch finds no {spelled.upper()} here")
+    if spelled in ("auto", "cpu", "gpu", "xpu"):
         return accelerators or len(os.sched_getaffinity(0))
     if not isinstance(count := COUNT.read(spelled), int):
-        raise ValueError(f"--nproc-per-node must be a number, auto, cpu or gpu, not {spelled!r}")
+        raise ValueError(f"--nproc-per-node must be a number, auto, cpu, gpu or xpu, not {spelled!r}")
     check_count("--nproc-per-node", count, most=MAX_WORKERS)
     return count
 
@@ -140,14 +206,19 @@ def _output(flags: Flags) -> OutputChoices:
 
 
 def _with_rendezvous(arguments: Arguments, flags: Flags) -> Arguments:
-    backend, is_alone = flags.get("rdzv_backend", "static"), (arguments.nodes or 1) == 1
+    backend, is_alone = flags.get("rdzv_backend", "static"), (arguments.nodes or _ONE) == _ONE
     if backend not in _DEFAULT_PORTS:
         raise ValueError(f"--rdzv-backend must be static, c10d or etcd-v2, not {backend!r}")
-    join_timeout = arguments.join_timeout or _join_timeout(flags.get("rdzv_conf", ""))
-    if "standalone" in flags:
-        if not is_alone:
-            raise ValueError(f"--standalone is for one node, and there are {arguments.nodes}")
-        return replace(arguments, job=arguments.job or str(uuid.uuid4()))
+    settings = translate_settings(flags.get("rdzv_conf", ""))
+    if "standalone" in flags and not is_alone:
+        raise ValueError(f"--standalone is for one node, and there are {arguments.nodes}")
+    has_master = arguments.master or arguments.etcd or flags.keys() & {"master_port", "rdzv_endpoint"}
+    if "standalone" in flags or (backend == "static" and is_alone and not has_master):
+        arguments, backend = replace(arguments, job=arguments.job or str(uuid.uuid4())), "alone"
+    if "local_addr" in flags and (backend != "static" or arguments.etcd):
+        arguments = replace(arguments, cluster={"address": flags["local_addr"]})
+    if backend == "alone":
+        return arguments
     if backend == "static":
         return _with_master(arguments, flags)
     if arguments.node_rank or flags.keys() & {"master_addr", "master_port"}:
@@ -157,13 +228,17 @@ def _with_rendezvous(arguments: Arguments, flags: Flags) -> Arguments:
         return arguments
     if "rdzv_endpoint" not in flags:
         raise ValueError(f"--rdzv-backend {backend} needs --rdzv-endpoint, the HOST:PORT where the nodes meet")
-    endpoint = _endpoint(flags["rdzv_endpoint"], backend)
-    arguments = replace(arguments, job=arguments.job or "none", join_timeout=join_timeout)
-    return replace(arguments, store=endpoint) if backend == "c10d" else replace(arguments, etcd=f"http://{endpoint}")
+    endpoint, protocol = _endpoint(flags["rdzv_endpoint"], backend), settings.pop("protocol", "http")
+    arguments = replace(arguments, job=arguments.job or "none", cluster={**settings, **arguments.cluster})
+    return (
+        replace(arguments, store=endpoint) if backend == "c10d" else replace(arguments, etcd=f"{protocol}://{endpoint}")
+    )
 
 
 def _with_master(arguments: Arguments, flags: Flags) -> Arguments:
-    has_nodes = "nnodes" in flags and arguments.nodes != 1 and arguments.etcd is None
+    if arguments.nodes is not None and arguments.nodes.is_range and arguments.etcd is None:
+        raise ValueError(f"a range of nodes, such as {arguments.nodes}, needs --rdzv-backend c10d or --etcd")
+    has_nodes = "nnodes" in flags and arguments.nodes != _ONE and arguments.etcd is None
     if has_nodes and arguments.node_rank is None:
         log("warning", "this is node 0, as there is no --node-rank; with --rdzv-backend c10d, nodes need none")
         arguments = replace(arguments, node_rank=0)
@@ -191,10 +266,3 @@ def _is_endpoint(spelled: str) -> bool:
         url = urlsplit(f"//{spelled}")
         return bool((url.hostname or "").encode("idna") and url.port and url.netloc == spelled and "@" not in spelled)
     return False
-
-
-def _join_timeout(spelled: str) -> str | None:
-    settings = dict(each.strip().partition("=")[::2] for each in spelled.split(",") if each.strip())
-    for key in settings.keys() - {"join_timeout", "timeout"}:
-        raise ValueError(f"--rdzv-conf takes only join_timeout, not {key}; see also --lease")
-    return settings.get("join_timeout", settings.get("timeout"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from supervisor._core.failure import logscan, peer_errors
+from supervisor._core.failure.whereabouts import Whereabouts
 from supervisor._core.report import Failure, ProcessRecord, Suspect
 from supervisor._core.text import lazy_pattern
 
@@ -49,6 +50,7 @@ class Sighting:
     job: str | None
     has_left: bool
     was_waiting: bool = False  # by its own output
+    whereabouts: Whereabouts | None = None  # as the job began to end
 
 
 def says_peer_is_gone(failure: Failure) -> bool:
@@ -117,17 +119,19 @@ def suspects(failures: Sequence[Failure], sightings: Sequence[Sighting]) -> list
     stalled = [each for each in silent if not _was_waiting_too(each.record.stack, gave_up_at)]
     late = {rank for each in complaints for rank in peer_errors.late_ranks(each.message)}
     stalled = [each for each in stalled if each.rank in late] or stalled
-    return [
-        Suspect(
-            process=each.record.name,
-            rank=each.rank,
-            pid=each.record.pid,
-            reason="left_early" if left else "stalled",
-            stack=each.record.stack,
-            host=each.record.host,
-        )
-        for each in sorted(left or stalled, key=lambda each: each.rank)
-    ]
+    return [suspect(each, has_left=bool(left)) for each in sorted(left or stalled, key=lambda each: each.rank)]
+
+
+def suspect(sighting: Sighting, *, has_left: bool) -> Suspect:
+    record = sighting.record
+    return Suspect(
+        process=record.name,
+        rank=sighting.rank,
+        pid=record.pid,
+        reason="left_early" if has_left else "stalled",
+        stack=record.stack,
+        host=record.host,
+    )
 
 
 def _was_waiting_too(stack: str | None, gave_up_at: set[str]) -> bool:

@@ -36,6 +36,7 @@ _LOSS = lazy_pattern(
     r"|remote process exited|communicator was aborted|got completion from peer",
     re.IGNORECASE,
 )
+_TIMEOUT = lazy_pattern(r"timed out|timeout|monitoredBarrier", re.IGNORECASE)
 _LATE_RANKS = lazy_pattern(r"Ranks? (\d{1,9}(?:, \d{1,9})*) failed to pass monitoredBarrier")
 _SEARCHED_CHARACTERS = 2000
 
@@ -59,6 +60,11 @@ def is_torchs(type: str | None, message: str) -> bool:
 def is_hearsay(message: str) -> bool:
     """The job is stuck, and this rank may be why."""
     return _HEARSAY.search(message[:_SEARCHED_CHARACTERS]) is not None
+
+
+def is_timeout(message: str) -> bool:
+    """Of an error that tells of a peer: that one did not go away, but never came."""
+    return _TIMEOUT.search(message[:_SEARCHED_CHARACTERS]) is not None
 
 
 def late_ranks(message: str) -> set[int]:

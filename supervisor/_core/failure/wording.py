@@ -105,7 +105,11 @@ def remarks(report: Report) -> Iterator[Paragraph]:
         elsewhere = "" if report.suspects else " No process here stands out: look at the other nodes, or the network."
         yield Paragraph(f"No cause was seen: every error only says that a peer went away.{elsewhere}")
         yield from _suspects(report.suspects)
-    if cause.rank is not None and cause.kind == "timeout":
+    if report.hang is not None:
+        summary, _, stacks = report.hang.partition("\n")
+        yield Paragraph(f"At that time, {summary}.")
+        yield from (Paragraph(*each.split("\n", 1)) for each in stacks.split("\n\n"))
+    elif cause.rank is not None and cause.kind == "timeout":
         failed = {each.process for each in report.failures}
         yield from _bystanders([each for each in report.processes if each.stack and each.name not in failed])
 

@@ -1,11 +1,12 @@
 """Making an account fit into a value in etcd, at the least cost to whoever reads the report."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from supervisor._core.failure import blame
+from supervisor._core.failure.whereabouts import Whereabouts
 from supervisor._core.limits import KIB, MIB
 from supervisor._core.nodes.accounts import Account
 from supervisor._core.report import Failure
@@ -29,7 +30,16 @@ def account_bytes(nodes: int) -> int:
 
 def pack(account: Account, limit: int) -> Any:
     """Plain data whose JSON has at most `limit` bytes. A long text is stored once, however often it occurs."""
-    for version, longest_text in _ever_shorter(account, limit):
+    return _first_that_fits(_ever_shorter(account, limit), limit)
+
+
+def pack_ranks(ranks: list[Whereabouts], limit: int) -> Any:
+    """Likewise. Only their stacks are cut, so several hundred ranks may take more."""
+    return _first_that_fits(((ranks, limit >> halvings) for halvings in range(8)), limit)
+
+
+def _first_that_fits(versions: Iterable[tuple[object, int]], limit: int) -> Any:
+    for version, longest_text in versions:
         texts: dict[str, int] = {}
         packed = {"account": _plain(version, texts), "texts": [_cut(each, longest_text) for each in texts]}
         if len(json.dumps(packed, separators=(",", ":"))) <= limit:
@@ -38,7 +48,7 @@ def pack(account: Account, limit: int) -> Any:
 
 
 def unpack(packed: Any) -> Any:
-    """The account as plain data, with its texts back in place."""
+    """What was packed, as plain data, with its texts back in place."""
 
     def restore(value: Any) -> Any:
         if isinstance(value, list):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from supervisor._core.failure import blame
+from supervisor._core.failure import blame, hangs
 from supervisor._core.failure.blame import Evidence, Sighting
 from supervisor._core.report import Failure, Outcome, ProcessRecord, Suspect
 
@@ -31,16 +31,23 @@ class Account:
     outcome: Outcome
     was_asked: bool = False  # to stop, before it knew of any failure
     pause: float | None = None  # after which it would start again
+    change: str | None = None  # a node has joined or left, and the job starts again at no charge
+    ends_job: bool = False  # it was asked to stop, and the others cannot go on without it
     testimonies: list[NodeEvidence] = field(default_factory=list)  # nodes of other releases know it by this name
     processes: list[ProcessRecord] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
+    hang: str | None = None
     failures_left_out: int = 0
     processes_left_out: int = 0
 
     @property
     def failures(self) -> list[Failure]:
         return [each.failure for each in self.testimonies]
+
+    @property
+    def goes_on(self) -> bool:
+        return self.change is not None or (self.outcome == "failed" and self.pause is not None)
 
     def dated(self, early: int, late: int) -> "Account":
         dated = [replace(each, revision=early if each.is_early else late) for each in self.testimonies]
@@ -61,6 +68,10 @@ def loss_of(node: int, host: str, why: str = "it died or was cut off, and its le
     return Account(node=node, outcome="lost", testimonies=[NodeEvidence(failure=failure, node=node)])
 
 
+def change_by(node: int, change: str) -> Account:
+    return Account(node=node, outcome="stopped", was_asked=True, pause=0.0, change=change)
+
+
 def gather(hosts: Sequence[str], filed: Mapping[int, Account], alarm: Account | None) -> list[Account]:
     """The accounts of all nodes. Of one that has gone there is only that fact, and the alarm if it was about it."""
     accounts = []
@@ -74,24 +85,32 @@ def gather(hosts: Sequence[str], filed: Mapping[int, Account], alarm: Account | 
     return accounts
 
 
-def merge(accounts: Sequence[Account]) -> Account:
+def merge(accounts: Sequence[Account], change: str | None = None) -> Account:
+    """`change` is that of the alarm."""
     # A node may see its peers go away before it hears that they were asked to.
-    was_asked = any(each.was_asked for each in accounts)
+    was_asked = change is not None or any(each.was_asked for each in accounts)
     pieces = {_evidence(each, was_asked): each for account in accounts for each in account.testimonies}
-    testimonies = [pieces[each] for each in blame.weigh(list(pieces))]
+    ranked, suspects, hang = hangs.explain(list(pieces), [seen for each in accounts for seen in each.sightings])
+    testimonies = [pieces.get(each) or _of_the_rank_waited_for(each.failure, accounts) for each in ranked]
     is_complete = all(each.outcome == "completed" for each in accounts)
     pauses = [each.pause for each in accounts if each.outcome != "lost"]
+    outcome: Outcome = "failed" if testimonies else "completed" if is_complete else "stopped"
     return Account(
-        outcome="failed" if testimonies else "completed" if is_complete else "stopped",
+        outcome=outcome,
+        change=change if outcome == "stopped" and not any(each.ends_job for each in accounts) else None,
         pause=None if None in pauses else max(filter(None, pauses), default=0.0),
         testimonies=testimonies,
         processes=[record for each in accounts for record in each.processes],
-        suspects=blame.suspects(
-            [each.failure for each in testimonies], [seen for each in accounts for seen in each.sightings]
-        ),
+        suspects=suspects,
+        hang=hang,
         failures_left_out=sum(each.failures_left_out for each in accounts) if testimonies else 0,
         processes_left_out=sum(each.processes_left_out for each in accounts),
     )
+
+
+def _of_the_rank_waited_for(failure: Failure, accounts: Sequence[Account]) -> NodeEvidence:
+    nodes = (each.node for each in accounts if any(seen.record.name == failure.process for seen in each.sightings))
+    return NodeEvidence(failure, next(nodes))
 
 
 def _evidence(piece: NodeEvidence, was_asked: bool) -> Evidence:

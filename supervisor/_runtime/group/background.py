@@ -120,7 +120,7 @@ class Background:
             while self._tasks:
                 for task in self._tasks:
                     task.cancel()
-                self.loop.run_until_complete(asyncio.wait(self._tasks))
+                self.loop.run_until_complete(asyncio.wait([*self._tasks]))  # the set may empty before this begins
             # Such as a stream's, which is about to tell its reader of the end.
             if others := asyncio.all_tasks(self.loop):
                 self.loop.run_until_complete(asyncio.wait(others, timeout=1))

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NoReturn
 
 from supervisor._core.drop import COUNTED, DROPPED
-from supervisor._core.failure import blame
+from supervisor._core.failure import blame, hangs
 from supervisor._core.failure.blame import Evidence, Sighting
 from supervisor._core.failure.wording import headline, where
 from supervisor._core.limits import MAX_ENDED_PROCESSES
@@ -104,17 +104,19 @@ class Findings:
             failures=failures,
             processes=joint.processes,
             suspects=joint.suspects,
+            hang=joint.hang,
         )
         return self._final
 
     def error(self) -> BaseException | None:
         """What to raise in the caller. This unpickles the exception, so the command line never asks."""
-        if self._error is None and (ranked := blame.weigh(self.evidence)):
+        if self._error is None and (ranked := hangs.explain(self.evidence, self.sightings).evidence):
             self._error = exception_for(ranked[0], self.report)
         return self._error
 
     def _compile(self, outcome: Outcome | None) -> Report:
-        failures = [each.failure for each in blame.weigh(self.evidence)]
+        ranked, suspects, hang = hangs.explain(self.evidence, self.sightings)
+        failures = [each.failure for each in ranked]
         return Report(
             name=self._name,
             outcome=outcome,
@@ -124,7 +126,8 @@ class Findings:
             failures=failures,
             skipped=sorted(self.skipped, key=lambda failure: failure.item_index or 0),
             processes=[record for _, record in sorted([*self._ended, *self._running.items()])],
-            suspects=blame.suspects(failures, self.sightings),
+            suspects=suspects,
+            hang=hang,
             dropped=by_stage(self.totals, DROPPED),
             counts=by_stage(self.totals, COUNTED),
         )

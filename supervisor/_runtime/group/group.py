@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from supervisor._core.failure.blame import Evidence
+from supervisor._core.failure.hangs import Ages
 from supervisor._core.lifecycle import State
 from supervisor._core.report import Ended, ProcessRecord, Report
 from supervisor._runtime.group.evidence import describe_exit, evidence_of, new_failure, signal_name
@@ -83,6 +84,7 @@ class Group:
         self.is_closing = False
         self._is_incomplete = False  # work was left undone, though no child had to be stopped
         self.on_stop: list[Callable[[], None]] = []
+        self.share_ages: Callable[[str, Ages], None] | None = None  # of a job whose ranks are not all here
         self.closed = asyncio.Event()
         self.reactor = Reactor(self._on_crash)
         self._seed = int.from_bytes(os.urandom(8)) if seed is None else seed

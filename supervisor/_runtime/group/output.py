@@ -26,6 +26,7 @@ _ANY_FRAME = 'File "", line 1\n'  # after which `mask` takes a line for source c
 class Output:
     def __init__(self, reactor: Reactor, spec: Spec, pipes: dict[str, int]) -> None:
         self.tail: deque[str] = deque(maxlen=TAIL_LINES if spec.rank is None else _TAIL_LINES_OF_A_RANK)
+        self.bytes_read = 0
         self._reactor = reactor
         self._process = spec.name
         self._quiet = spec.errand
@@ -57,6 +58,7 @@ class Output:
         if not data:
             self._end(stream)
             return
+        self.bytes_read += len(data)
         if stream.route.copy is not None:
             stream.route.copy(data)
         *ended, rest = data.split(b"\n")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from supervisor._core.stall import STALL_AFTER_OF_RANKS
 from supervisor._wire.protocol import NOT_INHERITED
 
 # Python started as a command shows its line on a crash, and its output as it is written.
@@ -42,6 +43,8 @@ class Spec:
     seed_salt: str | None = None  # see `seeding`
     lanes: int = 0
     timeout: float | None = None
+    stall_after: float = STALL_AFTER_OF_RANKS
+    hang_timeout: float | None = None
     service: bool = False
     stop_signal: int = signal.SIGTERM
     grace: float | None = None  # in place of the group's
@@ -63,6 +66,7 @@ class Spec:
             "role": self.role,
             "command": self.settings if self.role == "command" else None,
             "identity": (self.name, self.stage, self.index, self.count, self.seed),
+            "is_rank": self.rank is not None,
             "seeds_libraries": self.role == "worker",
             "seed_salt": self.seed_salt,
             "env": marshal.dumps(env, 2),  # in this version, equal dicts give equal bytes

@@ -14,7 +14,7 @@ _LOOKS = {protocol.TELL_STACKS: 25, protocol.DUMP_STACKS: 100}
 
 
 async def request_stacks(pid: int | None, send_signal: Callable[[int], None]) -> str:
-    if (file := _answer_file(pid)) is None:
+    if (file := answer_file(pid)) is None:
         return "(it cannot be asked)"
     with suppress(OSError):  # it has ended
         os.truncate(file, 0)
@@ -26,7 +26,7 @@ async def request_stacks(pid: int | None, send_signal: Callable[[int], None]) ->
     return "(it did not answer)"
 
 
-def _answer_file(pid: int | None) -> Path | None:
+def answer_file(pid: int | None) -> Path | None:
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):

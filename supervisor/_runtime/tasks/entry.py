@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from supervisor._child.waiting import Changes, first_of, stand_by
-from supervisor._core.failure import blame
+from supervisor._core.failure import hangs
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.report import Failure
 from supervisor._core.restart import RestartBudget, Run
@@ -17,6 +17,7 @@ from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
+from supervisor._runtime.tasks.hang_watch import HangWatch
 from supervisor._runtime.tasks.probes import wait_until_ready, watch_health
 from supervisor._runtime.tasks.rank import Rank
 from supervisor._runtime.tasks.task import Task
@@ -36,6 +37,7 @@ class Entry:
         self.specs = specs
         self.upkeep = upkeep
         self.tasks: list[Task] = []  # of the last start
+        self.hang_watch: HangWatch | None = None  # if those are ranks
         self.restarts = 0
         self.last_failure: Failure | None = None
         self.last_failed_at: float | None = None  # by the wall clock
@@ -99,6 +101,8 @@ class Entry:
         for spec in self.specs(self.restarts):
             spec = replace(spec, service=upkeep.service, stop_signal=upkeep.stop_signal, grace=upkeep.grace)
             self.tasks.append((Task if spec.rank is None else Rank)(self.group, spec, self._on_failure))
+        ranks = [each for each in self.tasks if isinstance(each, Rank)]
+        self.hang_watch = HangWatch(self.group, ranks) if ranks else None
 
     async def _probe(self) -> None:
         upkeep = self.upkeep
@@ -152,10 +156,15 @@ class Entry:
 
     async def _live(self) -> None:
         while True:
-            await first_of(self._tasks_ended(), self._probe())
+            watch = self.hang_watch
+            await first_of(self._tasks_ended(), self._probe(), *([watch.run()] if watch else []))
             self.is_ready = False
+            if watch is not None:
+                watch.note_end()
             if self._pause is not None:
-                await self._pause_after(blame.weigh(self._held)[0], self._pause)
+                await self._pause_after(
+                    hangs.explain(self._held, self.group.findings.sightings).evidence[0], self._pause
+                )
             if not (self._may_go_on and (self._pause is not None or self._restart_is_requested)):
                 return
             self.restarts, self._earlier_pid = self.restarts + 1, self.pid

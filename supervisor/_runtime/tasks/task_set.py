@@ -1,12 +1,16 @@
 """The functions and commands of a group: starting them, and waiting until all are done."""
 
+import asyncio
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from supervisor._core.failure.hangs import Notice
+from supervisor._core.failure.whereabouts import Whereabouts
 from supervisor._core.upkeep import Upkeep
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.tasks.entry import Entry, Specs
+from supervisor._runtime.tasks.hang_watch import HangWatch
 
 _PLAIN = Upkeep()
 
@@ -33,6 +37,21 @@ class TaskSet:
         for task in (task for entry in self.entries for task in entry.tasks):
             if task.spec.rank is not None:
                 task.send_signal(number)
+
+    def hear_of_hang(self, notice: Notice) -> None:
+        for watch in self._hang_watches():
+            if watch.job == notice.job:
+                watch.hear(notice)
+
+    async def survey_ranks(self, native: bool) -> list[Whereabouts]:
+        return [
+            rank
+            for ranks in await asyncio.gather(*(each.survey(native=native) for each in self._hang_watches()))
+            for rank in ranks
+        ]
+
+    def _hang_watches(self) -> list[HangWatch]:
+        return [each.hang_watch for each in self.entries if each.hang_watch]
 
     def stop_work(self) -> None:
         """Stop all but the services, which the others may need as they clean up."""

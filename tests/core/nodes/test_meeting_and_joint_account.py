@@ -1,16 +1,17 @@
 """The rules of the meeting and of the joint account, and what fits into etcd. None of this needs etcd."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from supervisor._cluster.node import read
 from supervisor._core.failure import blame
 from supervisor._core.failure.blame import Evidence, Sighting
+from supervisor._core.kinds import Span
 from supervisor._core.nodes import abridge, accounts, meeting
 from supervisor._core.nodes.accounts import Account
-from supervisor._core.nodes.meeting import Answer, Arrival, Candidate, Terms
+from supervisor._core.nodes.meeting import Answer, Arrival, Candidate, Past, Terms
 from supervisor._core.report import Failure, ProcessRecord
 
 HOSTS = ["a", "b", "c"]
@@ -18,7 +19,7 @@ HOSTS = ["a", "b", "c"]
 
 def candidate(host, state="answered", *, overdue=False, address=None):
     answer = Answer(address, (1234,)) if state == "answered" else None
-    arrival = Arrival(host, Terms(2, (1,)))
+    arrival = Arrival(host, Terms(Span(2, 2), (1,)))
     return Candidate(id=f"id of {host}", arrival=arrival, is_new=state == "new", is_overdue=overdue, answer=answer)
 
 
@@ -55,6 +56,43 @@ def test_a_refusal_waits_for_slow_answers_and_does_not_count_the_dead():
     assert meeting.decide(candidates, answers_have_ceased=False) is None
     problem = meeting.decide(candidates, answers_have_ceased=True).problem
     assert problem.startswith("only 1 of 2 arrived in time (b); 1 more under this id have died")
+
+
+def elastic(host, state="answered", *, has_waited=False, culprits=""):
+    arrival = Arrival(host, Terms(Span(2, 4), (1,)), past=Past(len(culprits), tuple(culprits)))
+    return replace(candidate(host, state), arrival=arrival, has_waited=has_waited)
+
+
+def starters(candidates, *, ceased=False):
+    decision = meeting.decide(candidates, answers_have_ceased=ceased)
+    return decision and "".join(decision.hosts)
+
+
+def test_a_range_starts_when_it_is_full_or_the_least_have_had_the_last_call():
+    assert starters([elastic(host) for host in "abcde"]) == "abcd"
+    assert starters([elastic("a", has_waited=True), elastic("b"), elastic("c")]) is None
+    assert starters([elastic("a", has_waited=True), elastic("b", has_waited=True), elastic("c")]) == "abc"
+
+
+def test_a_range_does_not_start_without_one_that_is_about_to_answer():
+    ready = [elastic(host, has_waited=True) for host in "ab"]
+    assert [starters([*ready, elastic("c", "silent")], ceased=each) for each in (False, True)] == [None, "ab"]
+    assert starters([*ready, elastic("c", "new")], ceased=True) is None
+    assert meeting.needs_call([*ready, elastic("c", "new")])
+
+
+@pytest.mark.parametrize(
+    ("hosts", "culprits", "expected"),
+    [("abc", "b", "abc"), ("abc", "bab", "ac"), ("ab", "bb", "ab"), ("abc", "bbcc", "ab")],
+)
+def test_a_node_that_has_caused_two_failures_is_left_out_while_enough_remain(hosts, culprits, expected):
+    """Only the first node knows of them."""
+    assert starters([elastic(host, has_waited=True, culprits=culprits * (host == "a")) for host in hosts]) == expected
+
+
+def test_old_failures_are_forgotten():
+    past, bad = Past(), elastic("a").arrival
+    assert [(past := past.with_culprit(host)).leaves_out(bad) for host in "aabcd"] == [False, True, True, True, False]
 
 
 def failure(rank, kind="ValueError", message="oops", **more):
