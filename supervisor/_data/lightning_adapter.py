@@ -61,9 +61,10 @@ class _LoaderStates:
                     limit = limits[id(loader)] if state["batches"] == loader._length() else state["batches"]
                     has_ended = state["has_ended"] or not loop.restarting or state["taken"] >= limit
                     loader.load_state_dict(state | {"has_ended": has_ended})
-                    if (taken := loader.state_dict()["taken"]) != state["taken"]:  # on another number of ranks
+                    if moved := loader.state_dict()["taken"] - state["taken"]:  # on another number of ranks
                         progress = loop.epoch_loop.batch_progress.current
-                        progress.ready = progress.started = progress.processed = progress.completed = taken
+                        for name in ("ready", "started", "processed", "completed"):
+                            setattr(progress, name, getattr(progress, name) + moved)
                 elif loop.restarting:  # it is about to be asked for an iterator again
                     loader.load_state_dict(state)
             iter(loop._data_fetcher)

@@ -170,7 +170,8 @@ class MapEpoch(Epoch):
 
     def _submit(self, number: int, indices: Any, *, singly: bool = False) -> None:
         if self.workers is not None:
-            seed = (self.base_seed, self.number, number)
+            # An epoch that is dealt afresh may number its batches again.
+            seed = (self.base_seed, self.number, number + (self._share["dealt"] if self._share else 0))
             states = self._own_states.get(turn := number % self._worker_count)
             worker = turn if self._takes_turns else None
             self.workers.submit(self._replies, number, loader_worker.load, seed, indices, singly, states, worker=worker)

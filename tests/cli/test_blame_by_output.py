@@ -29,9 +29,11 @@ def test_nccls_watchdog_aborts_the_rank_that_waited(shell):
     """
     shell.write("train.py", MEET + script)
     assert shell.run("launch", "-n", 3, "train.py") == 1
-    assert shell.cause["message"] == "was killed by SIGABRT: Watchdog caught collective operation timeout"
-    assert shell.cause["consequence"]
-    assert len(shell.cause["log_tail"]) == 1
+    cause, aborted = shell.report["failures"]
+    assert (cause["rank"], cause["kind"]) == (1, "timeout")
+    assert aborted["message"] == "was killed by SIGABRT: Watchdog caught collective operation timeout"
+    assert aborted["consequence"]
+    assert len(aborted["log_tail"]) == 1
     assert [(each["rank"], each["reason"]) for each in shell.report["suspects"]] == [(1, "stalled")]
 
 

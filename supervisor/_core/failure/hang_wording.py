@@ -74,7 +74,7 @@ def _at_most(groups: list[list[Whereabouts]]) -> list[list[Whereabouts]]:
 def _doing(rank: Whereabouts, *, with_workers: bool = False) -> str:
     place = _in(rank.spot)
     doing = {
-        "running": f"is {place or 'in none of your code'}",
+        "running": f"is {place or 'at a place that is not known'}",
         "waiting": f"waits in {rank.wait}{_at(rank.spot)}",
         "holds_gil": f"holds the GIL {place}".rstrip(),
         "suspended": "is suspended by a signal" + (place and f", and was last seen {place}"),

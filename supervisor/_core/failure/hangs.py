@@ -78,7 +78,7 @@ def odd_ones(ranks: Sequence[Whereabouts]) -> list[Whereabouts]:
     waiting = [each for each in ranks if each.state == "waiting"]
     groups = {each.group for each in waiting if each.has_waited}
     # On a GPU a collective returns at once, so a rank on the same line as one that waits is no different.
-    shared = {each.spot.stack for each in waiting} - {""}
+    shared = {each.spot.stack for each in waiting if each.has_waited} - {""}
     absent = [
         each
         for each in ranks

@@ -103,8 +103,8 @@ class Rank(Task):
     def _note_last_seen(self) -> None:
         self._last_seen = self._last_seen or self.whereabouts()
 
-    def _final_whereabouts(self) -> Whereabouts:
-        """A sample may be a second old, so what it has said since counts too."""
+    def _final_whereabouts(self, by_its_output: bool) -> Whereabouts:
+        """A sample may be a second old, so what it has said since counts too, such as that it was waiting."""
         seen, last_wait = self._last_seen or self.progress.whereabouts("ended"), self.progress.last_wait
         if seen.state in ("holds_gil", "suspended") and not seen.threads and self.record.stack:
             return replace(seen, spot=spot_of(self.record.stack))
@@ -116,6 +116,8 @@ class Rank(Task):
                 return last_wait
             if not evidence.after_stop:
                 return replace(seen, state="waiting", has_waited=is_timeout(evidence.failure.message), spot=spot)
+        if by_its_output:
+            return replace(seen, state="waiting")
         if self.progress.has_stood or not (stack := self.record.stack):
             return seen
         return replace(seen, state="waiting" if stands_in_a_collective(stack) else "running", spot=spot_of(stack))
@@ -191,7 +193,7 @@ class Rank(Task):
         never_saw_stop = self._asked_at is None or vanished
         has_left = self._has_left or (record.exit_code == 0 and never_saw_stop)
         was_waiting = logscan.tells_of_waiting(self.output.tail)
-        whereabouts = None if self.spec.role == "command" else self._final_whereabouts()
+        whereabouts = None if self.spec.role == "command" else self._final_whereabouts(was_waiting)
         self.group.findings.sight(Sighting(record, self.spec.rank, self.spec.job, has_left, was_waiting, whereabouts))
 
 
