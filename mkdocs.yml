@@ -16,6 +16,7 @@ nav:
       - guides/formats.md
       - guides/parts.md
       - guides/shares.md
+      - guides/stores.md
       - guides/tuning.md
       - guides/daemon.md
       - guides/memory.md

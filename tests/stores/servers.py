@@ -1,11 +1,13 @@
 """Servers on loopback that fail on purpose."""
 
+import json
 import socket
 import socketserver
 import threading
 import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, quote, unquote
 
 
 @contextmanager
@@ -51,6 +53,50 @@ def web_server(files, *, has_ranges=True, context=None):
     server.address = f"{'https' if context else 'http'}://127.0.0.1:{server.server_port}"
     if context:
         server.socket = context.wrap_socket(server.socket, server_side=True)
+    with _serving(server):
+        yield server
+
+
+class _Hub(BaseHTTPRequestHandler):
+    """As much of Hugging Face's API as reading the dataset org/corpus takes. A listing has one file on each page."""
+
+    def do_GET(self):
+        path, _, query = unquote(self.path).partition("?")
+        if "/resolve/main/" in path:
+            start, end = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            self._send(self.server.files[path.partition("/resolve/main/")[2]][start : end + 1], 206)
+        elif "/tree/main" in path:
+            page = int(parse_qs(query).get("page", [0])[0])
+            link = f'<{self.server.address}{quote(path)}?page={page + 1}>; rel="next"'
+            names = list(self.server.files)
+            self._describe(names[page : page + 1], {"Link": link} if page + 1 < len(names) else {})
+        else:
+            self._send(b'{"id": "org/corpus"}')
+
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self._describe([name for name in form["paths"] if name in self.server.files], {})
+
+    def _describe(self, names, headers):
+        files = {name: self.server.files[name] for name in names}
+        facts = [{"type": "file", "path": name, "size": len(data), "oid": data.hex()} for name, data in files.items()]
+        self._send(json.dumps(facts).encode(), headers=headers)
+
+    def _send(self, data, status=200, headers=()):
+        self.send_response(status)
+        for header in {"Content-Length": len(data), **dict(headers)}.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def hub(files):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _Hub)
+    server.files, server.address = files, f"http://127.0.0.1:{server.server_port}"
     with _serving(server):
         yield server
 

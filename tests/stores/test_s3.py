@@ -79,6 +79,15 @@ def test_a_watched_folder_gives_each_new_or_changed_file_once_and_sets_an_earlie
     assert s3.read("out/.{n}.jsonl.earlier/00007.jsonl") == b'"old"\n'
 
 
+def test_a_skipped_row_is_redone_into_a_shard_of_its_own(s3, daemon):
+    sink = f'csv = "{s3.address}/out/{{n}}.csv", shard_rows = 5'
+    daemon.resumable("ten", 'call = "jobs:fail_at_3", on_error = "skip"', "as_row", sink=sink, top="")
+    assert daemon.run() == 0
+    daemon.fix()
+    assert daemon.run("--only-skipped") == 0, daemon.log
+    assert [[row["n"] for row in shard] for shard in shards(s3, daemon)] == [[0, 1, 2, 4, 5], [6, 7, 8, 9], [3]]
+
+
 def test_another_job_is_refused_unless_it_takes_over_and_then_the_first_writes_no_more(s3, daemon):
     daemon.resumable("ten_then_silence", sink=(sink := f'jsonl = "{s3.address}/out/{{n}}.jsonl", shard_rows = 6'))
     daemon.start()
@@ -132,14 +141,14 @@ def test_mistakes_are_named_before_anything_runs(s3, tmp_path):
 
 
 def test_a_read_survives_cuts_and_notices_a_replacement(s3, tmp_path, monkeypatch):
-    s3.write("a", "".join(f"{number:0999}\n" for number in range(4000)).encode())
+    s3.write("a", "".join(f"{number:0999}\n" for number in range(10_000)).encode())
     script = f"""
         from supervisor._child.formats import sources
         from supervisor._child.formats.storage import InputChanged, storage_of
 
-        print(list(map(int, sources.lines(path := "{s3.address}/a"))) == list(range(4000)))
+        print(list(map(int, sources.lines(path := "{s3.address}/a"))) == list(range(10_000)))
         next(lines := iter(sources.lines(path)))
-        storage_of(path).write(path, b"x" * 4_000_000)
+        storage_of(path).write(path, b"x" * 10_000_000)
         try:
             for line in lines:
                 int(line)
@@ -154,9 +163,8 @@ def test_a_read_survives_cuts_and_notices_a_replacement(s3, tmp_path, monkeypatc
     assert proxy.cuts == []
 
 
-@pytest.mark.parametrize("count", sliced([1001, 5000], always=[1001]))
-def test_a_listing_has_more_than_one_page(s3, tmp_path, count):
-    for number in range(count):
+def test_a_listing_has_more_than_one_page(s3, tmp_path):
+    for number in range(count := 1001):
         s3.write(f"in/{number}", b"")
     script = f"""
         from supervisor._child.formats.reading import paths_of

@@ -9,7 +9,7 @@ import pytest
 from supervisor._child.formats import sources
 from supervisor._child.formats.reading import Reading
 from supervisor._child.formats.storage import InputChanged, StoreError, remote_file
-from tests.stores.servers import web_server
+from tests.stores.servers import hub, web_server
 
 NUMBERS = list(range(30_000))
 TEXT = "".join(f"{number}\n" for number in NUMBERS).encode()
@@ -81,3 +81,12 @@ def test_a_job_trusts_only_a_known_certificate_and_resumes_under_a_new_signature
         daemon.resumable(f'jsonl = "{server.address}/a?pass-tuesday"', "fail_at_3")
         assert (daemon.run(), daemon.lines_of()) == (0, [0, 1, 2, 3, 4])
     assert b"pass-" not in (daemon.state / "state.db").read_bytes()
+
+
+def test_a_dataset_on_the_hub_is_listed_and_read_quietly(s3, daemon):  # `s3` is for its private network
+    pytest.importorskip("huggingface_hub")
+    with hub({"data/a.jsonl": b"1\n2\n", "data/b.jsonl": b"3\n", "data/notes": b"x"}) as server:
+        daemon.env |= {"HF_ENDPOINT": server.address, "HF_HOME": str(daemon.root), "HF_TOKEN": "hf_test"}
+        daemon.env |= {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        daemon.resumable('jsonl = "hf://datasets/org/corpus/data/*.jsonl"')
+        assert (daemon.run(), daemon.lines_of(), "HTTP" in daemon.log) == (0, [1, 2, 3], False), daemon.log

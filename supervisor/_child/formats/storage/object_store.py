@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from supervisor._child import context
 from supervisor._child.formats.storage.interface import InputChanged, Storage, StoreError, missing
 from supervisor._child.formats.storage.remote_file import Interrupted, Pieces, RemoteFile, number_for, patiently
 from supervisor._child.imports import import_own
@@ -19,9 +20,10 @@ T = TypeVar("T")
 
 PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub"}  # each scheme is also an extra
 
+_TALKATIVE_LOGGERS = {"s3": ["aiobotocore"], "az": ["azure"], "hf": ["httpx", "httpx2"]}
 # What changes with a file's content, as each package calls it. Google's ETag also changes with the metadata.
 _VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash")
-_FIRST_PIECE, _LARGEST_PIECE = MIB, 16 * MIB
+_FIRST_PIECE, _LATER_PIECES = MIB, 8 * MIB
 _REQUESTS_AT_ONCE = 10  # as many as botocore has connections
 
 
@@ -34,6 +36,8 @@ class ObjectStore(Storage):
             self._fsspec = import_own("fsspec")
         except ImportError as error:
             raise StoreError(f"{scheme}:// needs {error.name}: pip install 'worker-supervisor[{scheme}]'") from None
+        if context.this_process is not None:
+            _quieten(scheme)
 
     def files_in(self, folder: str, *, deep: bool = False) -> dict[str, Signature]:
         with suppress(FileNotFoundError), self._asking(folder) as store:
@@ -101,20 +105,30 @@ class ObjectStore(Storage):
         _at_once(remove, paths)
 
     def _pieces(self, path: str, expected: Signature, start: int) -> Pieces:
-        """They grow, so that a look at a Parquet footer is cheap. Not every package can make a read conditional."""
-        size, count = expected[0], _FIRST_PIECE
-        while start < size:
-            end, piece = min(start + count, size), b""
-            try:
-                with self._asking(path) as store:
-                    piece = self._range(store, store._strip_protocol(path), start, end, size)
-            finally:
-                if self.signature(path) != expected:
-                    raise InputChanged(path) from None
-            if len(piece) != end - start:
-                raise Interrupted(f"{path}: the store sent {len(piece):,} bytes in place of {end - start:,}")
-            yield piece
-            start, count = end, min(2 * count, _LARGEST_PIECE)
+        """The first is small, as for a look at a Parquet footer. Each later one is fetched while the last is used."""
+        size, piece = expected[0], partial(self._piece, path, expected)
+        if start < size:
+            yield piece(start, min(start + _FIRST_PIECE, size))
+        thread, coming = _threads(1), None
+        try:
+            for offset in range(start + _FIRST_PIECE, size, _LATER_PIECES):
+                ready, coming = coming, thread.submit(piece, offset, min(offset + _LATER_PIECES, size))
+                yield from [ready.result()] if ready else []
+            yield from [coming.result()] if coming else []
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    def _piece(self, path: str, expected: Signature, start: int, end: int) -> bytes:
+        """The file is looked at afterwards, as not every package can make a read conditional."""
+        try:
+            with self._asking(path) as store:
+                piece = self._range(store, store._strip_protocol(path), start, end, expected[0])
+        finally:
+            if self.signature(path) != expected:
+                raise InputChanged(path) from None
+        if len(piece) != end - start:
+            raise Interrupted(f"{path}: the store sent {len(piece):,} bytes in place of {end - start:,}")
+        return piece
 
     def _facts(self, path: str) -> Mapping[str, Any]:
         with suppress(FileNotFoundError), self._asking(path) as store:
@@ -159,5 +173,16 @@ def _signature_in(facts: Mapping[str, Any]) -> Signature:
 
 
 def _at_once(request: Callable[[T], None], arguments: Sequence[T]) -> None:
-    with import_own("concurrent.futures.thread").ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+    with _threads(_REQUESTS_AT_ONCE) as threads:
         list(threads.map(request, arguments))
+
+
+def _threads(count: int) -> Any:
+    return import_own("concurrent.futures.thread").ThreadPoolExecutor(count)
+
+
+def _quieten(scheme: str) -> None:
+    """A child passes on records from INFO up, at which these libraries tell of each request."""
+    logging = import_own("logging")
+    for logger in map(logging.getLogger, _TALKATIVE_LOGGERS.get(scheme, ())):
+        logger.setLevel(logger.level or logging.WARNING)
