@@ -17,6 +17,7 @@ from tests.processes import descendants, describe, open_descriptors
 pytest_plugins = [
     "tests.fixtures.job",
     "tests.fixtures.daemon",
+    "tests.fixtures.corpus",
     "tests.fixtures.shell",
     "tests.fixtures.slurm",
     "tests.fixtures.s3",

@@ -3,7 +3,7 @@
 import os
 import sys
 import weakref
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -100,6 +100,7 @@ class Pipeline:
         accept_changes: bool = False,
         only_skipped: bool = False,
         progress: bool = False,
+        ray: Mapping[str, Any] | None = None,
     ) -> Report:
         """Take a whole source to a sink, as `supervisor run` does. It starts and ends its own workers.
 
@@ -121,8 +122,9 @@ class Pipeline:
             accept_changes: Go on although the stages or their code have changed.
             only_skipped: Only redo the calls that earlier runs have skipped.
             progress: Show how each stage is doing, in a terminal, a notebook or a log.
+            ray: Run the parts on a Ray cluster. It has the keys of a file's `[ray]`, and may be empty.
         """
-        job = self._new_job((source, sink, dropped), resume, fresh, accept_changes, only_skipped, progress)
+        job = self._new_job((source, sink, dropped, ray), resume, fresh, accept_changes, only_skipped, progress)
         background = Background()
         try:
             return background.run(partial(job.run, background.new_group))
@@ -140,9 +142,12 @@ class Pipeline:
         accept_changes: bool = False,
         only_skipped: bool = False,
         progress: bool = False,
+        ray: Mapping[str, Any] | None = None,
     ) -> Report:
         """As `run`. If it is cancelled, it stops its workers and commits what they have done."""
-        return await self._new_job((source, sink, dropped), resume, fresh, accept_changes, only_skipped, progress).run()
+        return await self._new_job(
+            (source, sink, dropped, ray), resume, fresh, accept_changes, only_skipped, progress
+        ).run()
 
     def stream(self, source: Source) -> Stream:
         """One pass over any iterable, or over what a function returns, which is called in the dispatching process."""
@@ -199,7 +204,13 @@ class Pipeline:
         _end(background, [self._consumer], error)
 
     def _new_job(
-        self, ends: tuple[Any, Any, Any], resume: Any, fresh: bool, accepts: bool, only_skipped: bool, progress: bool
+        self,
+        ends: tuple[Any, Any, Any, Any],
+        resume: Any,
+        fresh: bool,
+        accepts: bool,
+        only_skipped: bool,
+        progress: bool,
     ) -> "ProgramJob":
         from supervisor._api.jobs.program_job import ProgramJob
         from supervisor._daemon.run_flags import RunFlags

@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +22,7 @@ from supervisor._config.keys import Alerts
 from supervisor._config.process_table import Process, check_names
 from supervisor._core.callables import UNIQUE
 from supervisor._core.kinds import check_values, kinds_of
-from supervisor._core.options import PipelineOptions, Stage
+from supervisor._core.options import CLUSTER_OPTIONS, PipelineOptions, Stage
 from supervisor._core.placement import Placement
 from supervisor._core.restart import NEVER, RestartPolicy
 from supervisor._core.upkeep import Upkeep
@@ -61,6 +61,7 @@ class Config:
     restart: RestartPolicy = NEVER
     metrics: tuple[str, int] | None = None
     cluster: Cluster | None = None
+    ray: Mapping[str, Any] | None = None  # if its parts run there
     alerts: Alerts = field(default_factory=Alerts)
     stall_after: float = 600.0
     unhealthy_after: float | None = None
@@ -147,6 +148,7 @@ def load_config(path: str) -> Config:
         unhealthy_after=metrics.get("unhealthy_after"),
         alerts=_record(Alerts, tables.get("alerts", {}), "alerts"),
         cluster=_cluster(tables["cluster"], processes) if "cluster" in tables else None,
+        ray=_ray(tables["ray"]) if "ray" in tables else None,
         **top,
     )
     check_can_go_on(config)
@@ -158,6 +160,8 @@ def check_can_go_on(config: Config) -> None:
         raise BadConfig("resume: it is for a pipeline, and there is no [source]")
     if config.resume and not (config.options.ordered or config.has_parts):
         raise BadConfig("resume: it needs ordered = true, or no position would have everything before it done")
+    if config.ray is not None:
+        _check_ray(config, config.ray)
     if config.has_parts and config.source and (config.source.reads != "file" or config.reads_stdin):
         raise BadConfig(f"sink: {PART} needs a source of files that have rows: lines, jsonl, csv or parquet")
     if isinstance(config.dropped, FileSink) and PART in config.dropped.path and not config.has_parts:
@@ -230,6 +234,26 @@ def _record(record: type[T], table: dict[str, Any], where: str) -> T:
         given = keys.read_table(table, kinds_of(record))
         check_values(kinds_of(record), given)
         return record(**given)
+
+
+def _ray(table: dict[str, Any]) -> dict[str, Any]:
+    with _within("ray"):
+        return keys.read_table(table, CLUSTER_OPTIONS)
+
+
+def _check_ray(config: Config, options: Mapping[str, Any]) -> None:
+    with _within("ray"):
+        for key in options.keys() - CLUSTER_OPTIONS.keys():
+            raise ValueError(f"unknown key {key!r}; the keys here are {', '.join(CLUSTER_OPTIONS)}")
+        check_values(CLUSTER_OPTIONS, options)
+        if not config.has_parts:
+            raise ValueError(
+                f"it runs the parts of a job, so the sink's name needs {PART}; or give a stage its own ray"
+            )
+        if config.start == "fork":
+            raise ValueError('start="fork" cannot reach another machine')
+        for stage in (each for each in config.stages if each.max_rate and "workers" not in options):
+            raise ValueError(f"the workers divide the max_rate of stage {stage.name} among them, so set workers here")
 
 
 def _metrics(table: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from supervisor._config.process_table import Process
 from supervisor._core import kinds
 from supervisor._core.failure.hiding import remember
 from supervisor._core.kinds import Kinds, kinds_of
-from supervisor._core.options import STAGE_OPTIONS, PipelineOptions
+from supervisor._core.options import CLUSTER_OPTIONS, STAGE_OPTIONS, PipelineOptions
 from supervisor._core.placement import Placement
 from supervisor._core.restart import RestartPolicy
 from supervisor._core.upkeep import Upkeep
@@ -59,6 +59,7 @@ TABLES: Mapping[str, Kinds] = {
     "[restart]": kinds_of(RestartPolicy),
     "[metrics]": METRICS_KEYS,
     "[cluster]": kinds_of(Cluster),
+    "[ray]": CLUSTER_OPTIONS,
     "[alerts]": kinds_of(Alerts),
 }
 TABLE_NAMES = tuple(heading.strip("[]") for heading in TABLES)

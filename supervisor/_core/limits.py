@@ -8,6 +8,7 @@ MAX_INPUT_LINE = 256 * MIB  # characters
 MAX_JSON_DEPTH = 450  # pickle gives up a little deeper
 MAX_TOML_DEPTH = 100
 MAX_WORKERS = 4096
+MAX_WORKERS_ON_A_CLUSTER = 10_000  # of a job in parts
 MAX_CONCURRENCY = 4096
 MAX_LINE_BYTES = 64 * KIB
 TAIL_LINES = 100

@@ -13,7 +13,7 @@ from supervisor._core import kinds
 from supervisor._core.callables import drops_duplicates, is_generator
 from supervisor._core.checks import check_count, check_seconds, check_variables
 from supervisor._core.kinds import Kind, check_values, kinds_of, optional
-from supervisor._core.limits import MAX_CONCURRENCY, MAX_WORKERS
+from supervisor._core.limits import MAX_CONCURRENCY, MAX_WORKERS, MAX_WORKERS_ON_A_CLUSTER
 
 T = TypeVar("T")
 
@@ -24,7 +24,12 @@ OnError = Literal["stop", "skip"]
 NO_RETRIES_FOR_GENERATORS = "retries cannot be used with a generator: its first results may have been delivered"
 NO_UNBATCH_FOR_GENERATORS = "unbatch cannot be used with a generator: return a list with one result for each item"
 
-_RAY_KINDS = {"start_timeout": kinds.SECONDS, "memory": kinds.SIZE, "num_cpus": kinds.RATE, "num_gpus": kinds.RATE}
+_RAY_KINDS = {
+    "start_timeout": kinds.POSITIVE_SECONDS,
+    "memory": kinds.SIZE,
+    "num_cpus": kinds.RATE,
+    "num_gpus": kinds.RATE,
+}
 _NOT_FOR_RAY = {
     "lifetime": "no actor may outlive the run",
     **dict.fromkeys(["max_restarts", "max_task_retries"], "use the stage's retries"),
@@ -110,6 +115,12 @@ WORKERS = Kind(_read_workers, _check_workers)
 EXCEPTIONS = Kind(_read_exceptions, _check_exceptions)
 ENVIRONMENTS = Kind(lambda value: value, _check_environments)
 ACTOR_OPTIONS = Kind(_read_ray, _check_ray)
+# For a job in parts. They are Ray's actor options, but for the first two.
+CLUSTER_OPTIONS = {
+    "workers": kinds.count(most=MAX_WORKERS_ON_A_CLUSTER),
+    **_RAY_KINDS,
+    **dict.fromkeys(["resources", "label_selector", "runtime_env"], kinds.KEYWORDS),
+}
 
 
 @dataclass(frozen=True, eq=False)

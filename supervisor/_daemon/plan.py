@@ -57,6 +57,7 @@ def ends_of(config: Config) -> Ends:
     assert config.source is not None
     return Ends(
         follows_program=config.start is not None and config.shipped is None,
+        is_on_a_cluster=config.ray is not None,
         shipped=config.shipped.assignments if config.shipped else (),
         forks=config.start == "fork",
         source_check=None if config.start else config.source.call,
@@ -142,6 +143,7 @@ def for_preview(config: Config) -> Config:
         metrics=None,
         alerts=Alerts(),
         cluster=None,
+        ray=None,
     )
 
 

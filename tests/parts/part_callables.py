@@ -126,3 +126,17 @@ class Running:
     def __call__(self, row):
         self.total += row["n"]
         return {"n": self.total}
+
+
+def on_its_node(row, node):
+    """The first row that a worker of that node gets waits for ever."""
+    if os.environ.get("TEST_NODE") == node and _is_broken():
+        _note(os.getpid())
+        time.sleep(1000)
+    return row
+
+
+def wait_for_go(row):
+    while row["n"] >= 50 and not os.path.exists("go"):
+        time.sleep(0.02)
+    return row

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.parts.conftest import numbered
+from tests.fixtures.corpus import numbered
 
 ALL = list(range(30))
 WAYS = {"raise": "exception", "segfault": "signal", "hang": "timeout"}

@@ -12,8 +12,8 @@ import pyarrow.parquet
 import pytest
 
 from supervisor import Pipeline, Stage, read, write
+from tests.fixtures.corpus import numbered
 from tests.parts import part_callables as jobs
-from tests.parts.conftest import numbered
 from tests.processes import run_script, until, wait_until
 
 ALL = list(range(30))

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.parts.conftest import numbered
+from tests.fixtures.corpus import numbered
 from tests.processes import titled, wait_until
 from tests.stores.test_s3 import shards
 

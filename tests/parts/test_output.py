@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from supervisor import read
-from tests.parts.conftest import numbered
+from tests.fixtures.corpus import numbered
 from tests.processes import wait_until
 
 ALL = list(range(30))

@@ -8,8 +8,8 @@ import pytest
 
 from supervisor import read
 from supervisor._config.share import share_of
+from tests.fixtures.corpus import numbered
 from tests.fixtures.job import SUPERVISOR
-from tests.parts.conftest import numbered
 from tests.processes import PATIENCE, wait_until
 from tests.stores.test_s3 import shards
 

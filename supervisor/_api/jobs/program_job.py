@@ -47,14 +47,14 @@ class ProgramJob:
         self,
         stages: Sequence[Stage],
         options: PipelineOptions,
-        ends: tuple[Any, Any, Any],
+        ends: tuple[Any, Any, Any, Any],
         flags: RunFlags,
         *,
         grace: float,
         start: str,
         shows_progress: bool,
     ) -> None:
-        source, sink, dropped = ends
+        source, sink, dropped, ray = ends
         self.report = Report()
         self._run: EngineRun | None = None
         self._stops: Stops | None = None
@@ -72,6 +72,7 @@ class ProgramJob:
             sink=_sink_of(sink, "sink"),
             dropped=None if dropped is None else _sink_of(dropped, "dropped"),
             resume=self._scratch is None,
+            ray=None if ray is None else dict(ray),
             start=start,
         )
         try:

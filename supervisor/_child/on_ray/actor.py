@@ -20,7 +20,7 @@ from supervisor._child.control import Control
 from supervisor._child.leaving import tidy_up
 from supervisor._child.log_records import print_log_records
 from supervisor._child.on_ray.actor_link import ActorLink
-from supervisor._child.on_ray.messages import LOOP_HELD, RECALL, RECALL_NOTED, STACKS
+from supervisor._child.on_ray.messages import LOOP_HELD, RECALL, RECALL_NOTED, STACKS, RayTarget
 from supervisor._child.on_ray.outbox import ControlLine, Mail, Outbox, text_stream
 from supervisor._child.seeding import seed_libraries
 from supervisor._child.stacks import describe_threads
@@ -39,8 +39,8 @@ class Worker:
     def locate(self) -> tuple[int, str, str, str | None]:
         return os.getpid(), socket.gethostname(), ray.get_runtime_context().get_node_id(), our_version()
 
-    def begin(self, spec: dict[str, Any], settings: tuple[int, bytes], has_arena: bool, linger: float) -> None:
-        region_base, assignment = settings
+    def begin(self, spec: dict[str, Any], settings: tuple[int, bytes], has_arena: bool, target: RayTarget) -> None:
+        (region_base, assignment), linger = settings, target.linger
         self._outbox = Outbox(linger)
         identity = Current(*spec["identity"])
         self._link = ActorLink(self._outbox, region_base, has_arena=has_arena)

@@ -2,21 +2,24 @@
 
 import asyncio
 import logging
+import math
 import os
 import pickle
 import signal
 import socket
 import threading
+import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import ray
 
 from supervisor._child.context import Process
 from supervisor._child.leaving import flush_output
-from supervisor._child.on_ray.actor import Worker
-from supervisor._child.on_ray.messages import RayTarget
+from supervisor._child.on_ray.messages import ROOM, RayTarget
 from supervisor._child.on_ray.relay import Relay
 from supervisor._child.stopping import stopper
 from supervisor._wire import protocol
@@ -24,12 +27,16 @@ from supervisor._wire.frames import READ_SIZE, Decoder, Message, frame
 from supervisor._wire.linux import MAX_FDS_AT_ONCE
 
 _CALLS_AT_ONCE = 3  # a push, a pull, and one about its end
+_SECONDS_BETWEEN_LOOKS = 2.0  # for nodes that have joined
 
 
 def run(process: Process, settings: bytes) -> None:
     target: RayTarget = pickle.loads(settings)
-    actors = ray.remote(Worker).options(**target.actor_options, max_concurrency=_CALLS_AT_ONCE)
+    actors = ray.remote(resolve_name(target.actor)).options(**target.actor_options, max_concurrency=_CALLS_AT_ONCE)
     _connect(target)
+    if target.hosting is not None:
+        process.control.send(ROOM, _room_for(target.actor_options))
+        threading.Thread(target=_tell_of_room, args=(process, target), daemon=True).start()
     process.control.say_ready()
     with socket.socket(fileno=process.fds.pop("lifeline")) as lifeline:
         lifeline.setblocking(True)
@@ -55,6 +62,21 @@ def _connect(target: RayTarget) -> None:
     ray.init(target.address, namespace=target.namespace, runtime_env=target.runtime_env, logging_level=logging.ERROR)
     connected.set()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # for threads that are older than the mask
+
+
+def _tell_of_room(process: Process, target: RayTarget) -> None:
+    with suppress(OSError):  # the supervisor has gone
+        while True:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            process.control.send(ROOM, _room_for(target.actor_options))
+
+
+def _room_for(options: dict[str, Any]) -> int:
+    """If the nodes had nothing else to do."""
+    needs = {"CPU": options.get("num_cpus"), "GPU": options.get("num_gpus"), "memory": options.get("memory")}
+    needs = {name: each for name, each in (needs | options.get("resources", {})).items() if each} or {"CPU": 1}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return sum(min(math.floor(node.get(name, 0) / each + 1e-6) for name, each in needs.items()) for node in nodes)
 
 
 class _Driver:

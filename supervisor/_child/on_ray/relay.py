@@ -86,7 +86,7 @@ class Relay:
         await self._await_placement()
         self._has_begun = True
         spec = {key: spec[key] for key in _SENT_TO_THE_ACTOR}
-        await self._actor.begin.remote(spec, settings, bool(self._arena), self._target.linger)
+        await self._actor.begin.remote(spec, settings, bool(self._arena), self._target)
         loop.add_reader(self._fds["data"], self._read_data)
         try:
             return await first_of(self._pull(), self._push())
@@ -108,13 +108,17 @@ class Relay:
     async def _await_placement(self) -> None:
         options, seconds = self._target.actor_options, self._target.start_timeout
         try:
-            pid, host, node, version = await asyncio.wait_for(self._actor.locate.remote(), seconds)
+            pid, host, node, version = await asyncio.wait_for(
+                self._actor.locate.remote(), None if self._target.hosting else seconds
+            )
         except TimeoutError:
             raise _NotStarted(
                 f"Ray found no place for an actor with {options} within {seconds:g} s; "
                 "see `ray status`, or set start_timeout in `ray`"
             ) from None
         except errors.RayError as error:
+            if self._target.hosting and _explain(error)[2]:  # its node has gone, and another may have room
+                raise
             raise _NotStarted(shorten(hide(str(error).strip()), 2000)) from None
         if version != our_version():
             raise _NotStarted(f"{host} has another version of worker-supervisor; install the same on every node")

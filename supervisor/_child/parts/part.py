@@ -17,6 +17,9 @@ CallId = tuple[int, int, int, int]
 
 WHOLE: Span = (0, None)
 
+# Variables for a worker on another node than the supervisor's.
+SCRATCH_FOLDER, COPIED_FOLDERS = "SUPERVISOR_SCRATCH_FOLDER", "SUPERVISOR_COPIED_FOLDERS"
+
 
 class PartSource(NamedTuple):
     format: str

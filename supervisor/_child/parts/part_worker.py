@@ -1,5 +1,6 @@
 """The one stage of a job in parts. Its items are parts, and it takes each through the user's stages to its shards."""
 
+import os
 import pickle
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from supervisor._child.formats.sinks.jsonl_writer import load_lenient_encoder
 from supervisor._child.formats.sinks.output_file import File
 from supervisor._child.parts import last_tasks
 from supervisor._child.parts.batch_steps import ListStep, TableStep
-from supervisor._child.parts.part import CallId, DonePart, Gather, Part, PartJob, Result, Shard, Widen
+from supervisor._child.parts.part import COPIED_FOLDERS, CallId, DonePart, Gather, Part, PartJob, Result, Shard, Widen
 from supervisor._child.parts.part_reading import PartReading, lines_before
 from supervisor._child.parts.part_records import Records
 from supervisor._child.parts.part_writing import Drafts, ShardWriter
@@ -32,7 +33,7 @@ from supervisor._core.dataflow.writes import Misfit
 from supervisor._core.drop import COUNTED, DROPPED, Drop, reason_of
 from supervisor._core.failure.secret_values import secrets_in
 from supervisor._core.limits import MIB
-from supervisor._wire import items, notes, protocol
+from supervisor._wire import items, named, notes, protocol
 from supervisor._wire.pickling import load_stored
 from supervisor._wire.wrapper import capture, undisguised
 
@@ -53,7 +54,8 @@ class PartWorker:
     def __init__(self, job: PartJob) -> None:
         assert context.this_process is not None
         self._process = context.this_process
-        self.page = StepPage(self._process.fds["steps"], len(job.stages))
+        named.copied_folders += filter(None, os.environ.get(COPIED_FOLDERS, "").split(os.pathsep))
+        self.page = StepPage.of_file(self._process.fds["steps"], len(job.stages))
         self.failed_tries: dict[CallId, int] = {}
         self.pending_counts: list[tuple[str, int]] = []
         self._job, self._words = job, self.page.words

@@ -8,7 +8,7 @@ from supervisor._child import context
 from supervisor._child.formats.compression import Codec
 from supervisor._child.formats.sinks.output_file import File
 from supervisor._child.formats.storage import is_address
-from supervisor._child.parts.part import PartSink, Shard
+from supervisor._child.parts.part import SCRATCH_FOLDER, PartSink, Shard
 from supervisor._child.parts.part_records import Records, new_draft
 
 _NO_LIMIT = 2**62
@@ -34,9 +34,8 @@ class Drafts:
     def open(self, part: str, codec: Codec | None = None, *, is_local: bool = False) -> File:
         """One that `is_local` is only for this process."""
         assert context.this_process is not None
-        folder = (
-            context.this_process.memory_folder if is_local or self._is_in_a_store else self.records.hidden("drafts")
-        )
+        scratch = os.environ.get(SCRATCH_FOLDER) or context.this_process.memory_folder
+        folder = scratch if is_local or self._is_in_a_store else self.records.hidden("drafts")
         return File(os.path.join(folder or "", new_draft(part)), 0, codec)
 
     def close(self, file: File) -> str:

@@ -4,7 +4,9 @@ A part's *steps* are its stages, numbered from 0, and then its sink. Only the wo
 """
 
 import marshal
+import mmap
 import os
+from collections.abc import Sequence
 
 from supervisor._child.parts.part import CallId
 from supervisor._core.limits import KIB, MIB
@@ -27,11 +29,27 @@ _KEPT_SPACE = 256 * MIB  # of which only what is written to costs memory
 
 
 class StepPage:
-    def __init__(self, fd: int, steps: int) -> None:
-        self._start = _WORD * (COUNTS + 2 * steps)
-        self._memory = linux.map_memory(fd, 0, _size_for(steps))
-        self.words = memoryview(self._memory)[: self._start].cast("q")
-        self._kept = memoryview(self._memory)[self._start + _PART_SPACE :]
+    def __init__(self, memory: "mmap.mmap | bytearray", start: int, part_space: int) -> None:
+        self._memory, self._start, self._part_end = memory, start, start + part_space
+        self.words = memoryview(memory)[:start].cast("q")
+        self._kept = memoryview(memory)[self._part_end :]
+
+    @classmethod
+    def of_file(cls, fd: int, steps: int) -> "StepPage":
+        return cls(linux.map_memory(fd, 0, _size_for(steps)), _words_size(steps), _PART_SPACE)
+
+    @classmethod
+    def of_copy(cls, copy: Sequence[bytes]) -> "StepPage":
+        return cls(bytearray().join(copy), len(copy[0]), len(copy[1]))
+
+    @classmethod
+    def blank(cls, steps: int) -> "StepPage":
+        (page := cls.of_copy([bytes(_words_size(steps)), b""])).end()
+        return page
+
+    def copy(self, *, with_item: bool) -> tuple[bytes, bytes, bytes]:
+        """For another machine."""
+        return self.words.tobytes(), marshal.dumps(self.part), self.kept if with_item else b""
 
     @property
     def counts(self) -> list[int]:
@@ -45,7 +63,7 @@ class StepPage:
     def part(self) -> tuple[str, str, str, int] | None:
         """Its name, its file, what that is numbered in, and the offset from which lines are counted."""
         try:
-            return marshal.loads(self._memory[self._start : self._start + _PART_SPACE])  # type: ignore[no-any-return]
+            return marshal.loads(self._memory[self._start : self._part_end])  # type: ignore[no-any-return]
         except (ValueError, EOFError, TypeError):  # it has had none, or is just beginning one
             return None
 
@@ -79,4 +97,8 @@ def create_step_file(steps: int) -> int:
 
 
 def _size_for(steps: int) -> int:
-    return _WORD * (COUNTS + 2 * steps) + _PART_SPACE + _KEPT_SPACE
+    return _words_size(steps) + _PART_SPACE + _KEPT_SPACE
+
+
+def _words_size(steps: int) -> int:
+    return _WORD * (COUNTS + 2 * steps)

@@ -1,6 +1,7 @@
 """From a job whose sink has `{part}` to what the engine runs, or to the same job by rows."""
 
 import pickle
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from supervisor._child.parts.part import PartJob, PartSink, PartSource
 from supervisor._child.parts.part_names import ALL
 from supervisor._child.parts.part_worker import PartWorker
 from supervisor._child.tasks.errands import find_state
-from supervisor._config.config import Config
+from supervisor._config.config import Config, named_in
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, FileSink
 from supervisor._core.dataflow.policy import Policy
@@ -20,8 +21,11 @@ from supervisor._daemon.plan import ends_of, skipping_of
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
+from supervisor._runtime.parts.parts_engine import PartsEngine
 from supervisor._runtime.pipeline.layout import Layout, lay_out, most_workers, unique_names
 from supervisor._runtime.tasks.task import Errand
+from supervisor._runtime.workers.trace import Trace
+from supervisor._state.records import UnusableState
 from supervisor._wire.protocol import options_of
 
 _ROWS_OF_A_SHARD = 1_000_000  # of a job that has to run by rows, unless it says
@@ -34,7 +38,7 @@ async def in_parts_if_possible(config: Config, group: Group, needs_parts: str | 
 def in_parts_unless(reason: str | None, config: Config, needs_parts: str | None = None) -> Config:
     if (reason := _obstacle_in_options(config) or reason) is None:
         return config
-    if needs_parts is not None:
+    if needs_parts := needs_parts or "ray" * (config.ray is not None):
         raise BadConfig(f"{needs_parts}: the job cannot run in parts, as {reason}; do that stage in a job of its own")
     log("warning", f"{config.name} runs by rows and not in parts, as {reason}. In the sink's name, {PART} is {ALL!r}")
     return by_rows(config)
@@ -107,7 +111,7 @@ def plan_parts(config: Config, notes: int) -> Layout:
         kwargs={"job": PartJob(source_of_parts(config), steps, sink, dropped, config.resume, config.options.seed)},
         workers=max(map(most_workers, stages)) if stages else "auto",
         recycle_above=min((each.recycle_above for each in stages if each.recycle_above), default=None),
-        preload=env is None and any(each.preload for each in stages),
+        preload=env is None and config.ray is None and any(each.preload for each in stages),
         env=env,
     )
     ends = replace(ends_of(config), source_fds={"notes": notes}, keeps_failed_items=False, inner_stages=steps[:-1])
@@ -115,6 +119,21 @@ def plan_parts(config: Config, notes: int) -> Layout:
         return lay_out([stage], replace(config.options, ordered=False, dispatch="balanced"), ends)
     except ValueError as error:
         raise BadConfig(str(error)) from None
+
+
+def make_engine(config: Config, group: Group, notes: int, trace: Trace | None) -> PartsEngine:
+    assert config.source is not None
+    arguments = group, plan_parts(config, notes), steps_of(config), config.source.max_skipped, trace
+    if config.ray is None:
+        return PartsEngine(*arguments)
+    from supervisor._runtime.parts.on_ray.ray_parts_engine import RayPartsEngine
+    from supervisor._runtime.parts.on_ray.shipped_code import code_of
+
+    packages = [re.split(r"[.:]", each.reference)[0] for each in named_in([*config.stages, config.sink])]
+    try:
+        return RayPartsEngine(*arguments, config.ray, code_of(config.folder, packages, of_program=bool(config.start)))
+    except (ValueError, ModuleNotFoundError) as error:
+        raise UnusableState(str(error)) from None
 
 
 def _sink_of_parts(sink: FileSink) -> PartSink:

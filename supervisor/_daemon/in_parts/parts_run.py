@@ -22,7 +22,7 @@ from supervisor._daemon.engine_run import AllSkipped, EngineRun
 from supervisor._daemon.in_parts.other_shares import OtherShares
 from supervisor._daemon.in_parts.part_commits import PartCommits, kept_call
 from supervisor._daemon.in_parts.part_lock import PartLock
-from supervisor._daemon.in_parts.part_plan import plan_parts, source_of_parts, steps_of
+from supervisor._daemon.in_parts.part_plan import make_engine, source_of_parts, steps_of
 from supervisor._daemon.in_parts.share_records import Facts, ShareRecords
 from supervisor._daemon.resume.changes import settings_of
 from supervisor._daemon.resume.redo import choose
@@ -136,8 +136,7 @@ class PartsRun(EngineRun):
             parts = partial(planning.parts_to_redo, request, await self._calls_to_redo())
         if group.is_stopping:
             return
-        layout = plan_parts(config, notes_fd)
-        engine = self.engine = PartsEngine(group, layout, steps_of(config), config.source.max_skipped, context.trace)
+        engine = self.engine = make_engine(config, group, notes_fd, context.trace)
         engine.failures.skips_freely = context.flags.only_skipped
         self._watch(engine)
         await self._start_processes()

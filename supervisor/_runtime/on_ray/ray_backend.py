@@ -45,7 +45,7 @@ def find_target(options: Mapping[str, Any], timeout: float | None) -> RayTarget:
     """The one that the supervisor has connected to, or else the one that RAY_ADDRESS or `ray start` names."""
     ray = sys.modules.get("ray")
     if ray is None and find_spec("ray") is None:
-        raise ModuleNotFoundError("a stage with `ray` needs Ray: pip install 'worker-supervisor[ray]'", name="ray")
+        raise ModuleNotFoundError("`ray` needs Ray: pip install 'worker-supervisor[ray]'", name="ray")
     actor_options = dict(options)
     start_timeout = actor_options.pop("start_timeout", _START_TIMEOUT)
     linger = min(_LINGER_SECONDS, (timeout or math.inf) / 4)  # silence must not pass for a hang

@@ -93,6 +93,9 @@ class PartFailures:
             self._stop(process.keep(evidence) if caught else evidence, FailedCall(part, failure, kept))
 
     def hear_of_death(self, process: PartProcess, evidence: Evidence) -> None:
+        if process.is_lost and not self._group.is_closing:
+            self._hear_of_loss(process, evidence)
+            return
         page, ledger, (lane,) = process.steps, self.worker_set.ledger, process.worker.lanes
         step, number, *_ = call = page.call
         part = page.part[0] if page.part and lane.bundles else None
@@ -114,14 +117,32 @@ class PartFailures:
             log_failure("warning", failure, "; replacing it")
         else:
             log_failure("warning", failure, f"; part {part} begins again")
-            for skipped in self._skips.pop(part, ()):  # its worker will tell of them again
-                self._skipped_calls[skipped[0]] -= 1
-                self.skipped_items[skipped[0]] -= skipped[3]
+            self._forget_skips(part)
             self.worker_set.begin_pass(pickle.dumps(Call(note_failed_tries, dict(self._tries))))
 
     def held_by(self, process: PartProcess) -> dict[str, Any]:
         self._describe(process, held := Failure(process="", kind="timeout", message=""), is_fatal=False)
         return {"stage": process.stage, "item_index": held.item_index, "item": held.item, "place": held.place}
+
+    def _hear_of_loss(self, process: PartProcess, evidence: Evidence) -> None:
+        """No row is to blame for a node, unless its part keeps taking nodes with it."""
+        evidence.failure.stage = None
+        for bundle in process.worker.lanes[0].bundles:
+            (task,) = items.decode_all(bundle.items, None)  # of our own making
+            part = getattr(task, "name", None)
+            evidence.failure.place = hide(getattr(task, "path", "")) or None
+            self._forget_skips(part or "")
+            self._blameless_deaths[part] += part is not None
+            if self._blameless_deaths[part] > _MOST_BLAMELESS_DEATHS:
+                self._stop(evidence, FailedCall(part, evidence.failure, []))
+                return
+        log_failure("warning", evidence.failure, "; replacing it")
+
+    def _forget_skips(self, part: str) -> None:
+        """It begins again, and its worker will tell of them again."""
+        for step, _, _, count in self._skips.pop(part, ()):
+            self._skipped_calls[step] -= 1
+            self.skipped_items[step] -= count
 
     def _may_skip(self, step: int) -> bool:
         most = self._policies[step].max_skipped if step >= 0 else self._malformed_allowed

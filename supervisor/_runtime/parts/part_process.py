@@ -1,12 +1,17 @@
 """A worker that runs parts, as the supervisor sees it."""
 
 import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from supervisor._child.parts.step_page import STEP, StepPage, create_step_file
 from supervisor._core.dataflow.lanes import Lane
 from supervisor._core.failure.blame import Evidence
+from supervisor._runtime.group.watchdog import Watchdog
 from supervisor._runtime.loop.descriptors import Descriptors
+from supervisor._runtime.loop.reactor import Reactor
+from supervisor._runtime.workers.timeouts import declare_hung
 from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._wire import protocol
 from supervisor._wire.frames import Message
@@ -21,7 +26,32 @@ class Overseer(Protocol):
     def held_by(self, process: "PartProcess") -> dict[str, Any]: ...
 
 
+class InSteps(Hashable, Protocol):
+    steps: StepPage
+    is_suspended: bool
+
+    @property
+    def step_mark(self) -> object: ...
+    def declare_hung(self, message: str) -> None: ...
+
+
+def watchdogs_of_steps(
+    reactor: Reactor, timeouts: Sequence[float | None], busy: Callable[[], Sequence[InSteps]]
+) -> list[Watchdog[InSteps]]:
+    def marks(step: int) -> dict[InSteps, object]:
+        """One that is in another step is watched too, or the watchdog would fall asleep."""
+        return {each: each.step_mark if each.steps.words[STEP] == step else object() for each in busy()}
+
+    return [
+        Watchdog(reactor, timeout, partial(marks, step), partial(declare_hung, timeout))
+        for step, timeout in enumerate(timeouts)
+        if timeout is not None
+    ]
+
+
 class PartProcess(WorkerProcess):
+    is_timed_here = True
+
     def __init__(self, overseer: Overseer, *arguments: Any) -> None:
         self._overseer = overseer
         super().__init__(*arguments)
@@ -30,6 +60,15 @@ class PartProcess(WorkerProcess):
     def stage(self) -> str | None:
         """The one that it is in."""
         return self._overseer.names[step] if (step := self.steps.words[STEP]) >= 0 else None
+
+    @property
+    def is_lost(self) -> bool:
+        """With its node, so that its page may be out of date."""
+        return False
+
+    @property
+    def step_mark(self) -> object:
+        return self.mark(self.worker.lanes[0])
 
     def mark(self, lane: Lane) -> object:
         return super().mark(lane), self.steps.words.tobytes()
@@ -43,8 +82,10 @@ class PartProcess(WorkerProcess):
 
     def _open_more(self, fds: Descriptors) -> None:
         super()._open_more(fds)
-        count = len(self._overseer.names)
-        self.steps = StepPage(fds.give("steps", create_step_file(count)), count)
+        self.steps = self._open_steps(fds, len(self._overseer.names))
+
+    def _open_steps(self, fds: Descriptors, count: int) -> StepPage:
+        return StepPage.of_file(fds.give("steps", create_step_file(count)), count)
 
     def _hear_besides_results(self, message: Message) -> None:
         if message[0] == protocol.PART_CALL:

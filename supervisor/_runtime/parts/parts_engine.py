@@ -11,14 +11,13 @@ from supervisor._child.parts.step_page import STEP
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.tuning.samples import Window
 from supervisor._runtime.group.group import Group
-from supervisor._runtime.group.watchdog import Watchdog
 from supervisor._runtime.parts.part_failures import PartFailures
-from supervisor._runtime.parts.part_process import PartProcess
+from supervisor._runtime.parts.part_process import PartProcess, watchdogs_of_steps
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.layout import Layout
 from supervisor._runtime.pipeline.stats import StageStats
-from supervisor._runtime.workers.timeouts import declare_hung
 from supervisor._runtime.workers.trace import Trace
+from supervisor._runtime.workers.worker_spec import Backend, WorkerSpec
 
 
 class PartsEngine(Engine):
@@ -29,7 +28,7 @@ class PartsEngine(Engine):
     ) -> None:
         self.failures = PartFailures(group, policies, malformed_allowed)
         ((policy, spec),) = layout.stages
-        spec = replace(spec, backend=replace(spec.backend, make_worker=partial(PartProcess, self.failures)))
+        spec = replace(spec, backend=self._backend_for(spec))
         super().__init__(group, replace(layout, stages=[(policy, spec)]), trace=trace)
         self._workers = self.failures.worker_set = self.worker_sets[1]
         self.parts = 0  # that the run is to do
@@ -37,11 +36,7 @@ class PartsEngine(Engine):
         self._counts = list(self._ended)
         self._window = Window(time.monotonic(), self._counts)
         self._seen_in = Counter[int]()  # how often a worker was, by step
-        self._watchdogs = [
-            Watchdog(group.reactor, timeout, partial(self._marks, step), partial(declare_hung, timeout))
-            for step, each in enumerate(policies)
-            if (timeout := each.stage.timeout) is not None
-        ]
+        self._watchdogs = watchdogs_of_steps(group.reactor, [each.stage.timeout for each in policies], self._timed)
 
     def note_result(self, result: Result) -> None:
         self._ended = [before + more for before, more in zip(self._ended, result.counts, strict=True)]
@@ -83,7 +78,9 @@ class PartsEngine(Engine):
     def _processes(self) -> list[PartProcess]:
         return [each for each in self._workers.processes.values() if isinstance(each, PartProcess)]
 
-    def _marks(self, step: int) -> dict[PartProcess, object]:
-        """One that is in another step is watched too, or the watchdog would sleep until the next part."""
-        busy = [each for each in self._processes if each.worker.lanes[0].bundles and not self.group.is_closing]
-        return {each: each.mark(each.worker.lanes[0]) if each.steps.words[STEP] == step else object() for each in busy}
+    def _timed(self) -> list[PartProcess]:
+        busy = (each for each in self._processes if each.is_timed_here and each.worker.lanes[0].bundles)
+        return [] if self.group.is_closing else list(busy)
+
+    def _backend_for(self, spec: WorkerSpec) -> Backend:
+        return replace(spec.backend, make_worker=partial(PartProcess, self.failures))

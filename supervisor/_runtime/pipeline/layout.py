@@ -27,6 +27,7 @@ class Ends:
     follows_program: bool = False  # the stages are the Python API's, and not names in a file
     shipped: Sequence[bytes] = ()  # the assignments of an earlier layout that did
     forks: bool = False
+    is_on_a_cluster: bool = False  # all of it, whatever its stages say
     source_check: Callable[..., Any] | None = None  # imported as the dispatching process starts
     source_fds: Mapping[str, int] = field(default_factory=dict)  # such as {"stdin": 0}
     max_pending: int | None = None
@@ -96,7 +97,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
     if ends.follows_program:
         from supervisor._runtime.program.stage_code import PipelineCode
 
-        are_local = [each.ray is None for each in every]
+        are_local = [each.ray is None and not ends.is_on_a_cluster for each in every]
         code = PipelineCode(every, assignments, are_local, is_seeded=options.seed is not None, forks=ends.forks)
     # A file sink's depends on what is committed, and has nothing of the program's.
     known = (

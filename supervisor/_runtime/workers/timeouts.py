@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from supervisor._core.dataflow.lanes import Lane
 from supervisor._core.dataflow.ledger import Ledger
@@ -96,6 +96,6 @@ def _declare_save_hung(seconds: float, process: WorkerProcess) -> None:
     process.declare_hung(f"timed out after {seconds:g} s in {method}()")
 
 
-def declare_hung(seconds: float, process: WorkerProcess) -> None:
+def declare_hung(seconds: float, process: Any) -> None:
     how = ", suspended by a signal" if process.is_suspended else ""
     process.declare_hung(f"timed out after {seconds:g} s{how}")

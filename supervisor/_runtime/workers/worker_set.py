@@ -119,10 +119,14 @@ class WorkerSet:
             if index % _STARTS_AT_ONCE == _STARTS_AT_ONCE - 1:
                 await self.processes[index].started.wait()
 
-    async def wait_until_ready(self) -> None:
+    async def start_all(self) -> None:
+        """After `start`: those that have had to wait for their keeper."""
         if self._preloader is not None:
             await self._preloader.ready.wait()
             await self._start_all()
+
+    async def wait_until_ready(self) -> None:
+        await self.start_all()
         for process in list(self.processes.values()):
             await process.ready.wait()
         self._has_started = True

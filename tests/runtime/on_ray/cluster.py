@@ -42,8 +42,17 @@ def _run_beside_a_cluster(command):
     head = {**NODE, "num_cpus": 1, "include_dashboard": False, "_system_config": _QUICK_HEALTH_CHECKS}
     cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
     far = cluster.add_node(**NODE, num_cpus=1, resources={"far": 100}, labels={"place": "far"})
+
+    def add_a_third(*_):
+        """Its workers know that they are there."""
+        os.environ["TEST_NODE"] = "third"
+        third = cluster.add_node(**NODE, num_cpus=1, wait=False)
+        Path.home().joinpath("third raylet").write_text(str(third.all_processes["raylet"][0].process.pid))
+
+    signal.signal(signal.SIGUSR1, add_a_third)
     env = {
         **os.environ,
+        "CLUSTER_PID": str(os.getpid()),
         "RAY_ADDRESS": cluster.address,
         "FAR_RAYLET_PID": str(far.all_processes["raylet"][0].process.pid),
     }

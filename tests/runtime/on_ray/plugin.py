@@ -12,7 +12,11 @@ LEAST_TIMEOUT = 3  # seconds. On a busy machine, news of a crash or a blocked lo
 def actors():
     """The PID namespace holds nothing but the cluster and these tests."""
     found = psutil.process_iter(["name", "status"])
-    return [each for each in found if each.info["name"].startswith("ray::Worker") and each.info["status"] != "zombie"]
+    return [
+        each
+        for each in found
+        if each.info["name"].startswith(("ray::Worker", "ray::Host")) and each.info["status"] != "zombie"
+    ]
 
 
 @pytest.fixture(autouse=True)

@@ -57,8 +57,14 @@ def beside_a_cluster():
 def test_on_a_cluster_of_two_nodes(beside_a_cluster, request):
     """They share one cluster, so the test that kills a node comes last."""
     behaviour = ALL_BEHAVIOUR if request.config.getoption("--long") else SOME_BEHAVIOUR
-    tests = [*(f"tests/api/pipeline/{each}" for each in behaviour), HERE / "actors.py", HERE / "dying_node.py"]
+    tests = [
+        *(f"tests/api/pipeline/{each}" for each in behaviour),
+        HERE / "actors.py",
+        HERE / "parts.py",
+        HERE / "dying_node.py",
+    ]
     options = ["-p", "tests.runtime.on_ray.plugin", "-p", "no:cacheprovider", "--tb=short", "--durations=30"]
+    options += [] if request.config.getoption("--long") else ["-k", "not s3"]
     inner = beside_a_cluster(sys.executable, "-m", "pytest", *options, f"--timeout={12 * PATIENCE}", "--long", *tests)
     assert inner.wait() == 0
 
