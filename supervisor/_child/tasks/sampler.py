@@ -3,6 +3,7 @@
 import atexit
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from supervisor._child import forks
@@ -11,11 +12,14 @@ from supervisor._child.tasks import collectives
 from supervisor._wire.protocol import Sample
 from supervisor._wire.tracebacks import outline_stack
 
+_REST_PER_READING = 200  # so that reading torch's record holds the GIL for 0.5% of the time at most
+
 
 class Sampler:
     def __init__(self) -> None:
         self._last = Sample()
         self._has_read_record = False
+        self._next_reading = 0.0
         self._may_ask_torch = True
         self._asking_torch = threading.Lock()
         atexit.register(self._leave_torch_alone)
@@ -35,10 +39,12 @@ class Sampler:
         if not sample.groups or not (afresh or (sample.stack, sample.calls) == (last.stack, last.calls)):
             self._has_read_record = False
             return sample
-        if self._has_read_record and not afresh:
+        if not afresh and (self._has_read_record or time.monotonic() < self._next_reading):
             return sample._replace(pending=last.pending, has_record=last.has_record)
-        self._has_read_record = True
-        return collectives.with_record(sample)
+        self._has_read_record, began = True, time.thread_time()
+        sample = collectives.with_record(sample)
+        self._next_reading = time.monotonic() + _REST_PER_READING * (time.thread_time() - began)
+        return sample
 
     def _leave_torch_alone(self) -> None:
         """A thread that is in C++ while the interpreter is torn down aborts the process."""
