@@ -42,9 +42,6 @@ class Node:
     def say(self, topic: str, message: object = None) -> Json:
         return self.post(f"{NODES}{self.id}/{topic}", message)
 
-    def unsay(self, topic: str) -> Json:
-        return self.etcd.delete(f"{NODES}{self.id}/{topic}")
-
     def post(self, key: str, message: object) -> Json:
         return self.etcd.put(key, msgspec.to_builtins(message), self.lease.id)
 

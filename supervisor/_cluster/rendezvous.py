@@ -35,6 +35,7 @@ class Patience(NamedTuple):
     deadline: float  # by the loop's clock
     join_timeout: float = 0.0  # to wait afresh for, after a run without this node
     last_call: float = 0.0
+    later_calls: float = 0.0  # the last call after a run without this node
 
 
 class JobHasEnded(Exception):
@@ -94,7 +95,8 @@ class Rendezvous:
                 if not (self._asked_to_join or self._is_spare):
                     log("info", "the job is running; this node joins it as soon as it has room")
                 self._asked_to_join = running.created
-                await self._etcd.transact([], [node.say(JOINS)])
+                node.changes.note()
+                await self._etcd.transact([], [node.say(JOINS, running.created)])
             if is_deserted:
                 await node.take_chair(self._board)
             if (call := self._call) > answered:
@@ -118,24 +120,28 @@ class Rendezvous:
         await stand_by()
 
     async def _lose_patience(self) -> NoReturn:
+        """Each run without this node begins its wait afresh. What it says has the last such run, and goes stale."""
         deadline = max(self._patience.deadline, self._loop.time() + _PROMPT_SECONDS)
+        last_call, run = self._patience.last_call, 0
         while True:
-            await first_of(self._say_when_due(deadline), self._until_job(is_running=True))
-            await self._etcd.transact([], [self._node.unsay("waited"), self._node.unsay("overdue")])
-            await self._until_job(is_running=False)
-            deadline = self._loop.time() + self._patience.join_timeout
+            await first_of(self._say_when_due(last_call, deadline, run), self._until_run_after(run))
+            async for _ in self._node.changes:
+                if _RUNNING not in self._board.stored:
+                    break
+            last_call, deadline = self._patience.later_calls, self._loop.time() + self._patience.join_timeout
+            run = self._asked_to_join
 
-    async def _say_when_due(self, deadline: float) -> NoReturn:
+    async def _say_when_due(self, last_call: float, deadline: float, run: int) -> NoReturn:
         if self._arrival.terms.nodes.is_range:
-            await asyncio.sleep(min(self._patience.last_call, deadline - self._loop.time()))
-            await self._etcd.transact([], [self._node.say("waited")])
+            await asyncio.sleep(min(last_call, deadline - self._loop.time()))
+            await self._etcd.transact([], [self._node.say("waited", run)])
         await asyncio.sleep(deadline - self._loop.time())
-        await self._etcd.transact([], [self._node.say("overdue")])
+        await self._etcd.transact([], [self._node.say("overdue", run)])
         await stand_by()
 
-    async def _until_job(self, *, is_running: bool) -> None:
+    async def _until_run_after(self, run: int) -> None:
         async for _ in self._node.changes:
-            if (_RUNNING in self._board.stored) == is_running:
+            if self._asked_to_join > run:
                 return
 
     # The chair's part
@@ -183,12 +189,14 @@ class Rendezvous:
             who, _, topic = key.partition("/")
             if topic == "arrival":
                 answer = said.get(f"{who}/answer-{call}")
+                run, waited, overdue = (said.get(f"{who}/{each}") for each in (JOINS, "waited", "overdue"))
+                since = run.value if run else 0
                 candidate = Candidate(
                     id=who,
                     arrival=read(stored.value, Arrival),
                     is_new=stored.modified > call,
-                    is_overdue=f"{who}/overdue" in said,
-                    has_waited=f"{who}/waited" in said,
+                    is_overdue=overdue is not None and overdue.value >= since,
+                    has_waited=waited is not None and waited.value >= since,
                     answer=read(answer.value, Answer) if answer else None,
                 )
                 candidates.append(candidate)

@@ -51,6 +51,7 @@ class Peers:
         past: Past,
         *,
         serves_store: bool,
+        is_first: bool,
     ) -> None:
         assert config.cluster is not None
         self.pause: float | None = None
@@ -63,6 +64,9 @@ class Peers:
         self._task_set = task_set
         self._own_pause = own_pause
         self._serves_store = serves_store
+        # The nodes of a run come back one by one. If the first started alone, the next would stop it, without end.
+        self._later_calls = max(config.cluster.last_call, config.cluster.lease)
+        self._last_call = config.cluster.last_call if is_first else self._later_calls
         self._may_leave = config.cluster.nodes.is_range and not serves_store  # alone
         self._host = socket.gethostname()
         self._processes: Sequence[Process] = ()
@@ -163,7 +167,7 @@ class Peers:
     async def _stay(self, node: Node, deadline: float) -> Account | None:
         cluster = self._cluster
         least, most = cluster.nodes
-        more = f", and then {describe_duration(cluster.last_call)} for up to {most:,}" if least < most else ""
+        more = f", and then {describe_duration(self._last_call)} for up to {most:,}" if least < most else ""
         log("info", f"waiting until job {cluster.job} has {counted(least, 'node')}{more}")
         await node.lease.take(deadline - asyncio.get_running_loop().time(), self._complain)
         return await first_of(self._run_together(node, deadline), node.lease.keep())
@@ -177,7 +181,7 @@ class Peers:
         counts = tuple(each.placement.count for each in self._config.processes if each.placement)
         cluster = self._cluster
         arrival = Arrival(self._host, Terms(cluster.nodes, counts), self._serves_store, os.getpid(), self.past)
-        patience = Patience(deadline, cluster.join_timeout, cluster.last_call)
+        patience = Patience(deadline, cluster.join_timeout, self._last_call, self._later_calls)
         run, decision = await Rendezvous(node, arrival, patience, cluster.address).meet()
         if decision.is_mistake:
             raise BadConfig(f"the nodes of job {self._cluster.job} disagree. {decision.problem}")

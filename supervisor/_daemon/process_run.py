@@ -121,7 +121,7 @@ class ProcessRun:
         shared = None
         if self._peers is not None:
             shared = await self._peers.conclude()
-            self._context.culprits = self._peers.past.culprits
+            self._context.culprits, self._context.has_run = self._peers.past.culprits, True
         self.has_ended = True
         report = await self._write_outcome()
         shown = shared if shared is not None and shared.outcome == report.outcome else report
@@ -152,7 +152,13 @@ class ProcessRun:
             context.phase.remark("waiting for the other nodes")
             past = Past(context.restarts, context.culprits)
             self._peers = Peers(
-                self.config, self._stops, self.task_set, self._own_pause, past, serves_store=context.serves_store
+                self.config,
+                self._stops,
+                self.task_set,
+                self._own_pause,
+                past,
+                serves_store=context.serves_store,
+                is_first=not context.has_run,
             )
             self._processes = await self._peers.meet()
             context.restarts = max(context.restarts, self._peers.past.restarts)

@@ -46,6 +46,7 @@ class RunContext:
         self.logs = folder / "logs"
         self.budget = RestartBudget()
         self.restarts = 0
+        self.has_run = False  # beside other nodes
         self.culprits: tuple[str, ...] = ()  # the nodes that caused the last few failures
         self.trace = None if flags.trace_path is None else Trace()
         self.serves_store = False

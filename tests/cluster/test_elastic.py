@@ -66,7 +66,7 @@ def test_training_goes_from_three_nodes_to_two_to_three_and_sees_each_sample_onc
         flags = [
             *("--nnodes=2:3", "--max-restarts=1", "--rdzv-backend=c10d", "--rdzv-id=7", f"--local-addr={host.address}"),
             f"--rdzv-endpoint={job.hosts[0].address}",
-            f"--rdzv-conf=last_call_timeout=2,keep_alive_interval=1,is_host={int(host is job.hosts[0])}",
+            f"--rdzv-conf=last_call_timeout=3,keep_alive_interval=1,is_host={int(host is job.hosts[0])}",
             *(TRAINING, "0:3", "2:2", "5:3"),
         ]
         return Torchrun(job, host, flags) if launcher == "torchrun" else job.start(host, "launch", *flags)
@@ -125,6 +125,7 @@ def test_a_node_that_fails_twice_is_left_out_and_ends_with_the_job(job):
 
 
 def test_a_spare_outwaits_its_timeout_and_hears_that_the_job_has_failed(job):
+    (lonely,) = launch(job, job.hosts[:1], "2:3", "--join-timeout=0.1", "--job=another")
     nodes = launch(job, job.hosts[:2], "1:2")
     all_say(nodes, "size 2")
     (spare,) = launch(job, job.hosts[2:], "1:2", "--join-timeout=0.1")
@@ -135,9 +136,14 @@ def test_a_spare_outwaits_its_timeout_and_hears_that_the_job_has_failed(job):
     (job.folder / "gpu1").touch()
     assert statuses([*nodes, spare]) == [1, 1, 1]
     assert spare.cause["message"].startswith("was a spare of job a job/7, which has failed")
+    assert lonely.wait() == 1
+    assert "only 1 of 2 arrived in time (gpu1)" in lonely.cause["message"]
 
 
-def test_too_few_give_up(job):
-    (node,) = launch(job, job.hosts[:1], "2:3", "--join-timeout=0.1")
-    assert node.wait() == 1
-    assert "only 1 of 2 arrived in time (gpu1)" in node.cause["message"]
+def test_with_no_last_call_the_nodes_of_a_run_still_wait_for_each_other(job):
+    nodes = []
+    for size, host in enumerate(job.hosts, 1):
+        nodes += launch(job, [host], "1:3", "--lease=3", last_call=0)
+        all_say(nodes, f"size {size}")
+    end(job, nodes)
+    assert re.findall(r"this is node 0 of (\d)", nodes[0].log) == ["1", "2", "3"]
