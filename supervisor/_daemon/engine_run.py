@@ -9,6 +9,7 @@ from typing import Any
 from supervisor._child.formats.storage import is_address
 from supervisor._config.config import Config
 from supervisor._core.text import counted
+from supervisor._daemon.admin.in_flight import InFlight
 from supervisor._daemon.admin.stuck_calls import Stalls
 from supervisor._daemon.process_run import ProcessRun
 from supervisor._daemon.run_context import RunContext
@@ -32,6 +33,7 @@ class EngineRun(ProcessRun):
         self.engine: Engine | None = None
         self._code: dict[str, int] = {}  # the checksums of the user's modules, as they were first seen
         self._stalls: Stalls | None = None
+        self._in_flight: InFlight | None = None
         self._pulse = Timer(self._group.reactor, self._on_pulse)
 
     def status(self) -> dict[str, Any]:
@@ -46,6 +48,11 @@ class EngineRun(ProcessRun):
         for worker_set in engine.worker_sets[1:]:
             worker_set.on_news = self._hear_of_code
         self._stalls = Stalls(engine, lambda: self.config)
+        if self._context.owns_folder:
+            self._in_flight = InFlight(engine, self._stalls, self._context.folder, self._place_of)
+
+    def _place_of(self, index: int) -> str | None:
+        return None
 
     @contextmanager
     def _working(self, engine: Engine) -> Iterator[None]:
@@ -92,6 +99,8 @@ class EngineRun(ProcessRun):
     def _on_activity(self) -> None:
         assert self._stalls is not None
         self._stalls.watch()
+        if self._in_flight is not None:
+            self._in_flight.wake()
         if not self._pulse.is_set:
             self._pulse.set(_PULSE_SECONDS)
 

@@ -108,6 +108,9 @@ class PipelineRun(EngineRun):
     def _counts(self) -> Update:
         return super()._counts()._replace(done_before=self._checkpointer.done_before if self._checkpointer else 0)
 
+    def _place_of(self, index: int) -> str | None:
+        return self._checkpointer.place_of(index) if self._checkpointer else None
+
     def _causes(self) -> Mapping[str, int]:
         return self._checkpointer.skips.causes if self._checkpointer else {}
 

@@ -116,6 +116,7 @@ class ProcessRun:
     async def complete(self) -> Ending:
         name, started_at = self.config.name, self._group.report.started_at
         self._registered = self._context.store.ask(lambda store: store.begin_run(name, started_at))
+        self._registered.add_done_callback(_tell_of_lost_run)
         await self._meet_peers()
         await self._supervise()
         shared = None
@@ -306,3 +307,8 @@ class ProcessRun:
             yield text
         if text is None:
             raise StateError("its skipped items cannot be read from the state")
+
+
+def _tell_of_lost_run(registered: "asyncio.Future[list[str] | None]") -> None:
+    if not registered.cancelled() and registered.exception() is None and (calls := registered.result()):
+        log("warning", f"the last run was killed outright. Items were in flight {some(calls)}")

@@ -61,19 +61,25 @@ class Store:
 
     # Runs
 
-    def begin_run(self, name: str, started_at: str | None) -> None:
+    def begin_run(self, name: str, started_at: str | None) -> list[str]:
+        """Returns what was in flight, if the last run was lost."""
+        in_flight: list[str] = []
         run_end.reserve(self.path.parent)
         self._run = 0
         with self._db as db:
             if end := run_end.read(self.path.parent):
                 change = "UPDATE runs SET outcome = 'failed', ended_at = ?, errors = ? WHERE id = ? AND outcome IS NULL"
                 db.execute(change, (end.ended_at, json.dumps([end.error]), end.run))
-            db.execute("UPDATE runs SET outcome = 'lost' WHERE outcome IS NULL")
+            for run, pid in db.execute("SELECT id, pid FROM runs WHERE outcome IS NULL").fetchall():
+                in_flight = run_end.read_in_flight(self.path.parent, pid)
+                db.execute("UPDATE runs SET outcome = 'lost', errors = ? WHERE id = ?", [json.dumps(in_flight), run])
             db.execute("DELETE FROM kept_calls WHERE verdict = 'gone'")
             row = (printable(name), printable(socket.gethostname()), os.getpid(), started_at)
             added = db.execute("INSERT INTO runs (name, host, pid, started_at) VALUES (?, ?, ?, ?)", row)
             self._run = added.lastrowid or 0
             db.execute("DELETE FROM runs WHERE id <= ?", [self._run - MAX_RUNS])
+        run_end.forget_in_flight(self.path.parent)
+        return in_flight
 
     def end_run(self, report: Report, update: Update, errors: Sequence[str], culprit: KeptCall | None) -> None:
         try:
@@ -109,6 +115,8 @@ class Store:
         runs = [RunRecord._make([*row, json.loads(errors)]) for *row, errors in rows]
         if runs and (end := run_end.read(self.path.parent)) and (runs[-1].id, runs[-1].outcome) == (end.run, None):
             runs[-1] = runs[-1]._replace(outcome="failed", ended_at=end.ended_at, errors=[end.error])
+        if runs and runs[-1].outcome is None:
+            runs[-1] = runs[-1]._replace(errors=run_end.read_in_flight(self.path.parent, runs[-1].pid))
         return runs
 
     def report_of(self, run: int) -> Report | None:

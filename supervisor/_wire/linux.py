@@ -1,6 +1,7 @@
 """System calls that Python lacks, or that some of its builds leave out."""
 
 import ctypes
+import errno
 import mmap
 import os
 
@@ -30,7 +31,14 @@ def _checked(result: int) -> int:
 
 
 def pidfd_open(pid: int) -> int:
-    return _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), ctypes.c_long(pid), ctypes.c_long(0)))
+    pidfd = _libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), ctypes.c_long(pid), ctypes.c_long(0))
+    if pidfd == -1 and (code := ctypes.get_errno()) in (errno.ENOSYS, errno.EPERM):
+        raise OSError(
+            code,
+            "the system call pidfd_open is missing or forbidden. It needs Linux 5.3 or later, and a sandbox or "
+            "seccomp profile that allows it",
+        )
+    return _checked(pidfd)
 
 
 def pidfd_send_signal(pidfd: int, signal_number: int) -> None:

@@ -44,6 +44,8 @@ def report(folder: Path) -> None:
             print(render_report(stored, Look.of_stdout(), run.skipped))
         else:
             print(printable(f"{run.name} {'was lost' if run.outcome == 'lost' else 'failed'}: {run.errors[0]}"))
+            if in_flight := run.errors[1:] * (run.outcome == "lost"):
+                print(printable("\n".join(["\nThese were in flight:", *(f"  {each}" for each in in_flight)])))
 
 
 def history(folder: Path, *, as_csv: bool) -> None:
@@ -77,10 +79,10 @@ def _runs(store: Store) -> list[RunRecord]:
     holders.add(lock.holder(store.path.parent))  # one may have started, or ended, as we read
     for at, run in enumerate(runs):
         if run.outcome is None and holders != {None}:
-            runs[at] = run._replace(outcome="running")
+            runs[at] = run._replace(outcome="running", errors=[])
         elif run.outcome in (None, "lost"):
             error = f"the supervisor (pid {run.pid}) was killed, or its machine went down"
-            runs[at] = run._replace(outcome="lost", errors=[error])
+            runs[at] = run._replace(outcome="lost", errors=[error, *(f"last seen {each}" for each in run.errors)])
     return runs
 
 

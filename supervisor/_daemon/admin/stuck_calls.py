@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,11 @@ class Stalls:
             **call.process.held(),
         }
 
+    def oldest_first(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each call's process and what it holds, as of the last `sample`."""
+        for lane, call in sorted(self._calls.items(), key=lambda each: -each[1].age.seconds):
+            yield call.process.spec.name, _facts_of(lane, call)
+
     def sample(self) -> None:
         now, earlier, self._calls = time.monotonic(), self._calls, {}
         elapsed, self._sampled_at = now - self._sampled_at, now
@@ -101,7 +106,7 @@ class Stalls:
         )
         if call.is_stalled and not call.was_told:
             call.was_told, self.count = True, self.count + 1
-            self._telling.add(task := asyncio.create_task(_tell(call, *_item_of(lane, call))))
+            self._telling.add(task := asyncio.create_task(_tell(call, _facts_of(lane, call))))
             task.add_done_callback(self._telling.discard)
         return call
 
@@ -114,9 +119,14 @@ def _item_of(lane: Lane, call: _Call) -> tuple[int, str | None]:
     return source_index(bundle.origins[place]), describe_if_plain(chunks, batched=bundle.batch > 1)
 
 
-async def _tell(call: _Call, index: int, item: str | None) -> None:
+def _facts_of(lane: Lane, call: _Call) -> dict[str, Any]:
+    """As the fields of a failure."""
+    index, item = _item_of(lane, call)
+    return {"stage": call.process.spec.stage, "item_index": index, "item": item} | call.process.held()
+
+
+async def _tell(call: _Call, facts: dict[str, Any]) -> None:
     spec, seconds = call.process.spec, describe_duration(call.standstill.seconds)
-    facts: dict[str, Any] = {"stage": spec.stage, "item_index": index, "item": item} | call.process.held()
     where = wording.where(Failure(process=spec.name, kind="timeout", message="", **facts)).removeprefix("in ")
     stacks = await call.process.stacks()
     log(

@@ -125,6 +125,9 @@ class Checkpointer:
         if self._is_following and not self._timer.is_set:
             self._timer.set(_SAVE_SECONDS)
 
+    def place_of(self, index: int) -> str | None:
+        return None if self.skips.being_redone else self._positions.place_of(index)
+
     def tell_of_folder(self, folder: Path) -> None:
         if self._source_listens:
             self._notes.send((notes.NEW_FOLDER, str(folder)))

@@ -52,7 +52,8 @@ class ChildProcess:
         self.failures: list[Evidence] = []
         self.stack_at_stop: str | None = None
         self.is_suspended = False
-        self._hang: str | None = None
+        self._hang: str | None = None  # or another reason for which we have killed it
+        self._kind_of_hang: Kind = "timeout"
         self._was_dismissed = False
         self._next_look: asyncio.TimerHandle | None = None
         self._deadline = Timer(group.reactor, lambda: self._step(Event.DEADLINE))
@@ -118,6 +119,11 @@ class ChildProcess:
         if self.state is State.RUNNING:
             self._hang = message
             self._step(Event.HANG)
+
+    def end_for_memory(self, message: str) -> None:
+        if self.state is State.RUNNING:
+            self._kind_of_hang = "out_of_memory"
+            self.declare_hung(message)
 
     def _look_for_deadlock(self, before: object) -> None:
         mark = deadlocks.mark_if_stuck(self.record.pid or 0) if self._next_look else None
@@ -238,7 +244,7 @@ class ChildProcess:
 
     def _judge(self, ended: Ended, status: int, peak_memory: int, at: float) -> None:
         if self._hang is not None:
-            self._on_death(self.keep(self._new_failure("timeout", self._hang)))
+            self._on_death(self.keep(self._new_failure(self._kind_of_hang, self._hang)))
         elif ended == "failed":
             self._on_death(self.keep(self._explain_exit(status, peak_memory, at)))
         elif ended == "stopped" and 0 < status < 128 and self.spec.role == "command":
@@ -270,7 +276,7 @@ class ChildProcess:
         self._close()
         self.state = State.GONE
         if self._hang is not None and not self._has_failed:
-            self.group.reactor.call(self._on_death, self.keep(self._new_failure("timeout", self._hang)))
+            self.group.reactor.call(self._on_death, self.keep(self._new_failure(self._kind_of_hang, self._hang)))
         self._end(ended)
 
     @property

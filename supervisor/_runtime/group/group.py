@@ -22,6 +22,7 @@ from supervisor._runtime.group.lifeline import Lifeline
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop import log
 from supervisor._runtime.loop.machine import OomKills
+from supervisor._runtime.loop.memory_watch import MemoryWatch
 from supervisor._runtime.loop.reactor import Reactor, wait_through_cancellation
 from supervisor._wire import protocol
 from supervisor._wire.frames import Message
@@ -48,6 +49,7 @@ class Member(Protocol):
     async def stacks(self) -> str: ...
     def stop_with_group(self, deadline: float) -> None: ...
     def kill(self) -> None: ...
+    def end_for_memory(self, message: str) -> None: ...
     def hear_from_keeper(self, message: Message) -> None: ...
     def end_unseen(self, ended: Ended) -> None: ...
 
@@ -94,6 +96,7 @@ class Group:
         guard = guard or take_guard(forks=forks)
         self.forks = guard.is_fork
         self.lifeline = Lifeline(self.reactor, guard, self.hear_from_keeper, self._on_lost, self._on_gone)
+        self._memory_watch = MemoryWatch(self.reactor, self._may_be_ended_for_memory)
 
     @property
     def report(self) -> Report:
@@ -186,6 +189,12 @@ class Group:
             await wait_through_cancellation(self.closed)
             await log.stderr.flush()
 
+    def _may_be_ended_for_memory(self) -> list[Member]:
+        """None while one is being killed, whose memory is about to be free. A record has a host if it is elsewhere."""
+        if any(child.state in (State.DUMPING, State.KILLED) for child in self.children):
+            return []
+        return [child for child in self.children if child.record.pid and not child.record.host]
+
     def _close_if_empty(self) -> None:
         if self.is_closing and not self._children and (self.is_stopping or not self._holders):
             self.lifeline.close()
@@ -208,6 +217,7 @@ class Group:
                 child.end_unseen("killed")
         self.findings.conclude(stopped=self.is_stopping or self._is_incomplete)
         self.on_stop.clear()
+        self._memory_watch.close()
         self.closed.set()
 
     def _on_crash(self, error: Exception) -> None:

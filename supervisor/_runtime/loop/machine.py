@@ -28,16 +28,34 @@ def memory_room() -> tuple[int, int]:
     """All that we may have and what is free of it, in bytes, by whichever limit has the least free."""
     machine = _numbers(ROOT / "proc/meminfo")
     rooms = [(1024 * machine["MemTotal:"], 1024 * machine["MemAvailable:"])] if "MemAvailable:" in machine else []
+    rooms += _cgroup_rooms("memory.max", "memory.high", "memory.limit_in_bytes")
+    return min(rooms, key=lambda room: room[1], default=(0, sys.maxsize))
+
+
+def room_before_a_group_kill() -> tuple[int, int] | None:
+    """As `memory_room`, if a cgroup of ours kills all its processes as soon as one has to go."""
+    folders = list(_cgroup_folders("memory"))
+    if not any(_read(folder / "memory.oom.group").strip() == "1" for folder in folders):
+        return None
+    swaps = [(_read(each / "memory.swap.max").strip(), _read(each / "memory.swap.current").strip()) for each in folders]
+    swap_rooms = [int(most) - int(used) for most, used in swaps if most.isdecimal() and used.isdecimal()]
+    swap = max(min([1024 * _numbers(ROOT / "proc/meminfo").get("SwapFree:", 0), *swap_rooms]), 0)
+    return min(
+        ((limit, free + swap) for limit, free in _cgroup_rooms("memory.max")), key=lambda room: room[1], default=None
+    )
+
+
+def _cgroup_rooms(*limits: str) -> Iterator[tuple[int, int]]:
+    """Files' pages count as free, as the kernel gives them up first."""
     for folder in _cgroup_folders("memory"):
-        limits = (_read(folder / name).strip() for name in ("memory.max", "memory.high", "memory.limit_in_bytes"))
+        values = (_read(folder / name).strip() for name in limits)
         used = (_read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")).strip()
-        if used and (limit := min(map(int, filter(str.isdecimal, limits)), default=0)):
+        if used and (limit := min(map(int, filter(str.isdecimal, values)), default=0)):
             parts = _numbers(folder / "memory.stat")
             cached = sum(
                 parts.get(f"total_{each}_file", parts.get(f"{each}_file", 0)) for each in ("active", "inactive")
             )
-            rooms.append((limit, limit - int(used) + cached))
-    return min(rooms, key=lambda room: room[1], default=(0, sys.maxsize))
+            yield limit, limit - int(used) + cached
 
 
 def cpu_seconds_of(pid: int) -> tuple[float, float] | None:
