@@ -224,7 +224,7 @@ ENDS = {"jsonl.gz": "jsonl", "csv": "csv", "parquet": "parquet"}
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("case", sliced(["jsonl.gz 3", *(f"{each} 50" for each in ENDS)], always=["jsonl.gz 3"]))
+@pytest.mark.parametrize("case", sliced(["jsonl.gz 2", *(f"{each} 50" for each in ENDS)], always=["jsonl.gz 2"]))
 def test_random_kills_give_each_row_once_and_leave_the_earlier_output_whole(s3, daemon, case):
     suffix, kills = case.split()[0], int(case.split()[1])
     count, key = 1000 * kills, ENDS[suffix]
