@@ -32,7 +32,7 @@ def test_ray_is_named_only_in_its_folders_and_where_it_is_chosen():
     naming = {each.stem for each in FILES if re.search(r"(?<![a-z])ray(?![a-z])", each.read_text(), re.IGNORECASE)}
     own = {each.stem for each in FILES if each.parent.name == "on_ray"}
     of_jobs = {"keys", "config", "plan", "part_plan", "pipeline", "program_job"}
-    assert naming - own == {"options", "report", "layout", *of_jobs}
+    assert naming - own == {"options", "report", "layout", "fusing", *of_jobs}
 
 
 def test_the_design_page_lists_every_top_folder():

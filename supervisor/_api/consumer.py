@@ -111,8 +111,8 @@ class Consumer:
         if self.engine.in_pass:
             raise RuntimeError("one pass runs at a time: finish the earlier stream() or break out of it")
         self._current_pass, self._undecodable = token, None
-        for worker_set, update in zip(self.engine.worker_sets, [None, *updates], strict=True):
-            worker_set.begin_pass(update)
+        self.engine.worker_sets[0].begin_pass(None)
+        self.engine.update_code(updates)
         self._end_own_source()
         self.engine.begin(source if isinstance(source, bytes) else self._begin_own(source))
 
@@ -179,7 +179,7 @@ class Consumer:
             f"while unpickling its result of type {items.type_named_in(chunk, self.engine.arena_owner.arena)}"
         )
         evidence = evidence_of(capture(error), chunk.maker)
-        evidence.failure.stage = self.engine.worker_sets[-1].spec.stage
+        evidence.failure.stage = self.engine.worker_sets[-1].spec.stages[-1] or None
         evidence.failure.item_index = source_index(chunk.origins[0])
         return evidence
 

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from supervisor._api.consumer import Consumer
 from supervisor._api.own_source import prepare_source
 from supervisor._api.stream import Stream
+from supervisor._core.callables import is_plain_function
 from supervisor._core.checks import check_choice, check_seconds
 from supervisor._core.options import Dispatch, PipelineOptions, Stage, check_dispatch
 from supervisor._core.report import Report
+from supervisor._core.tuning.fusing import group_sizes
 from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.guard_start import Guard
@@ -233,10 +235,9 @@ class Pipeline:
         if self._is_open:
             raise RuntimeError("this pipeline has been entered already")
         self._job = None
-        options, layout = (
-            self._options,
-            lay_out(self._stages, self._options, Ends(follows_program=True, forks=self._forks)),
-        )
+        are_plain = [is_plain_function(each.call) and self._trace is None for each in self._stages]
+        ends = Ends(follows_program=True, forks=self._forks, groups=group_sizes(self._stages, are_plain))
+        options, layout = self._options, lay_out(self._stages, self._options, ends)
         guard = Guard(forks=True) if self._forks else None  # in the program's own thread
         return lambda new_group: Consumer.open(
             partial(new_group, grace=self._grace, seed=options.seed, guard=guard), layout, options.drain, self._trace

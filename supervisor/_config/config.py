@@ -68,6 +68,7 @@ class Config:
     # If its stages are a Python program's own, and not names in a file.
     start: str | None = None
     shipped: Shipped | None = None
+    groups: Sequence[int] = ()  # how many stages each worker set runs, once it is known which are plain functions
 
     @property
     def folder(self) -> Path:

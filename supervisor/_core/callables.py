@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -33,6 +34,13 @@ def is_async(call: Any) -> bool:
 
 def is_generator(call: Any) -> bool:
     return bool(_flags(call) & (_GENERATOR | _ASYNC_GENERATOR))
+
+
+def is_plain_function(call: Any) -> bool:
+    """It gives one result for each item, with no event loop, and is no object that might remember."""
+    bare = _bare(call)
+    is_function = isinstance(bare, FunctionType | BuiltinFunctionType | MethodDescriptorType | type)
+    return is_function and not (is_class(call) or is_async(call) or is_generator(call) or wraps_generator(call))
 
 
 def may_give_results(close: Any) -> bool:

@@ -242,6 +242,12 @@ class Stage:
     recycle_above: int | None = option(
         kinds.SIZE, None, "Replace a worker that has more than this many bytes of private memory."
     )
+    fuse: bool = option(
+        kinds.SWITCH,
+        True,
+        """Let it share its workers with its neighbours, if all are plain functions with equal `workers`, so that no
+        item travels between them. Turn it off for a stage that has to work at the same time as those.""",
+    )
     preload: bool = option(
         kinds.SWITCH,
         False,

@@ -1,7 +1,6 @@
 """One run of a file's pipeline, from its first process to its report."""
 
 import asyncio
-import pickle
 import shutil
 import socket
 from collections.abc import Mapping, Sequence
@@ -34,12 +33,11 @@ from supervisor._daemon.resume.dropped_rows import DroppedRows
 from supervisor._daemon.resume.outputs import dropped_output_of
 from supervisor._daemon.resume.start_point import Start
 from supervisor._daemon.run_context import RunContext
-from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.pipeline.bottleneck import BottleneckFinder
 from supervisor._runtime.pipeline.engine import Engine
 from supervisor._runtime.pipeline.layout import Layout
-from supervisor._runtime.tasks.task import Errand
+from supervisor._runtime.tasks.task import answer_of
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
 from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
@@ -74,7 +72,7 @@ class PipelineRun(EngineRun):
             status["stages"] = [
                 {"name": name, **asdict(stats), **totals_of(name, self._group.findings.totals)}
                 | dict(zip(("waits_seconds", "waits_for"), stage.setbacks.waiting or (0, None), strict=True))
-                for (name, stats), stage in zip(stages.items(), self.engine.worker_sets[1:], strict=True)
+                for (name, stats), (stage, _) in zip(stages.items(), self.engine.steps, strict=True)
             ]
         return status
 
@@ -202,12 +200,7 @@ class PipelineRun(EngineRun):
             return True
         if self.config.source.call is None or not await self._destination.must_keep_output(is_fresh=True):
             return False
-        if self._group.is_stopping:
-            return False
-        settings = pickle.dumps((names_a_queue, [self.config.source.call]))
-        errand = Errand(self._group, Spec(name="checking process", role="function", settings=settings, errand=True))
-        await errand.ended.wait()
-        return bool(errand.returned and pickle.loads(errand.returned))
+        return bool(await answer_of(self._group, names_a_queue, self.config.source.call))
 
     async def _keep_to_plain_text(self) -> None:
         identity = await self._unless_stopped(self._context.store.ask(lambda store: store.identity()))
@@ -230,10 +223,7 @@ class PipelineRun(EngineRun):
                 engine, self.config, destination.output, context.store, ours, self._checksums, dropped, self.fail
             )
             self._prepare_stages(engine, start)
-            for stage, update in zip(
-                engine.worker_sets[1:], self.config.shipped.updates if self.config.shipped else (), strict=False
-            ):
-                stage.begin_pass(update)
+            engine.update_code(self.config.shipped.updates if self.config.shipped else ())
             checkpointer.before_commit = context.before_commit
             self._watch(engine)
             await self._start_processes()

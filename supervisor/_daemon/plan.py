@@ -20,6 +20,7 @@ from supervisor._core.dataflow.writes import Written
 from supervisor._core.options import Stage
 from supervisor._core.restart import NEVER
 from supervisor._core.text import printable
+from supervisor._core.tuning.fusing import group_sizes
 from supervisor._runtime.pipeline.layout import Ends, Layout, lay_out
 from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._state.records import Output
@@ -41,7 +42,7 @@ def plan(
     """The processes. The sink writes to `output`, or else as the file says. With commits, `keep_output` of it stays."""
     fds = {**({"stdin": 0} if config.reads_stdin else {}), **(source_fds or {})}
     assert config.source is not None
-    ends = replace(ends_of(config), source_fds=fds, memory_folder=memory_folder)
+    ends = replace(ends_of(config), source_fds=fds, memory_folder=memory_folder, groups=config.groups)
     if isinstance(config.sink, FileSink):
         ends = _with_file_sink(ends, config, output, keep_output)
         ends = replace(ends, most_items=preview, encoder=jsonl_writer.load_lenient_encoder) if preview else ends
@@ -65,6 +66,11 @@ def ends_of(config: Config) -> Ends:
         keeps_failed_items=True,
         tells_code=config.resume,
     )
+
+
+def with_fused_stages(config: Config, are_plain: Sequence[bool]) -> Config:
+    """`[dropped]` needs each row as its stage got it, which only an item that has travelled is."""
+    return config if config.dropped is not None else replace(config, groups=group_sizes(config.stages, are_plain))
 
 
 def plan_dropped(config: Config, output: Output | None, keep: Written | None) -> tuple[Policy, WorkerSpec]:
@@ -149,7 +155,7 @@ def for_preview(config: Config) -> Config:
 
 def stage_names(config: Config) -> list[str]:
     """As the state has them, with the sink's last."""
-    return [printable(spec.stage or "") for _, spec in plan(config).stages] if config.source else []
+    return [printable(name) for _, spec in plan(config).stages for name in spec.stages] if config.source else []
 
 
 def source_of(config: Config, bookmark: Bookmark | None, database: Path | None) -> Callable[[], Any]:

@@ -45,8 +45,8 @@ class RedoRun(PipelineRun):
     async def _work(self, engine: Engine, checkpointer: Checkpointer, start: Start) -> None:
         checkpoint = start.checkpoint
         assert checkpoint is not None
-        first = min((place for place, ids in self._choice.ids.items() if ids), default=len(engine.worker_sets))
-        for stage in engine.worker_sets[first:]:
+        first = min((place for place, ids in self._choice.ids.items() if ids), default=len(engine.steps) + 1)
+        for stage, _ in engine.steps[first - 1 :]:
             if stage.memory.traits.saves_state and not self.config.resume:
                 raise UnusableState(f"stage {stage.spec.stage} has state, which is kept only with resume = true")
         self._announce(f", to redo {counted(self._choice.size, 'skipped call')}")

@@ -4,16 +4,18 @@ import os
 import pickle
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from supervisor._child.formats.listing import root_of
 from supervisor._child.formats.storage import is_address
-from supervisor._child.tasks.errands import find_generators
+from supervisor._child.tasks.errands import find_sorts
 from supervisor._config.config import Config, load_config, named_in
 from supervisor._config.document import raise_if_mistake
 from supervisor._config.formats import FileSink
 from supervisor._config.paths import check_programs
 from supervisor._core.failure.wording import gist, headline
 from supervisor._core.refusal import BadRequest, CannotDo
+from supervisor._core.tuning.fusing import may_share_workers
 from supervisor._daemon.in_parts.part_plan import by_rows
 from supervisor._daemon.pipeline_run import PipelineRun
 from supervisor._daemon.plan import plan
@@ -46,6 +48,7 @@ async def reload(run: ProcessRun, group: Group, state_dir: str | None) -> int:
     if isinstance(config.sink, FileSink) and isinstance(run.config.sink, FileSink):
         config = replace(config, sink=replace(config.sink, codec=run.config.sink.codec))
     _refuse_if_any(_fixed_things_changed(run.config, config))
+    config = replace(config, groups=run.config.groups)
     _refuse_moved_paths(run.config, config, state_dir)
     changed = changed_services(run.config, config)
     if changed:
@@ -55,7 +58,8 @@ async def reload(run: ProcessRun, group: Group, state_dir: str | None) -> int:
         plan(config, memory_folder=engine.memory_folder) if engine else None,
         named_in([*changed, *config.stages, config.sink]),
     )
-    generators = await _try_code(names, config, group) if engine or names else []
+    generators, plain = await _try_code(names, config, group) if engine or names else ([], [])
+    _refuse_if_any(_stages_that_cannot_stay_fused(config, plain))
     if engine is not None and layout is not None:
         _refuse_if_any(_workers_that_cannot_change(engine, layout, config, generators))
     run.move_to(config)
@@ -114,9 +118,21 @@ def _fixed_things_changed(old: Config, new: Config) -> Iterator[str]:
         yield from (f"the sink's {each.format}" for each in (old.sink, new.sink) if isinstance(each, FileSink))
 
 
+def _groups_of(config: Config) -> list[tuple[int, int]]:
+    """Where each worker set's stages begin and end."""
+    return list(pairwise(accumulate(config.groups or [1] * len(config.stages), initial=0)))
+
+
+def _stages_that_cannot_stay_fused(config: Config, plain: list[str]) -> Iterator[str]:
+    for first, end in (each for each in _groups_of(config) if each[1] - each[0] > 1):
+        stages = config.stages[first:end]
+        if not all(repr(each.call) in plain and may_share_workers(stages[0], each) for each in stages):
+            yield f"stages {first + 1} to {end} that would part them, as they share their workers (see fuse),"
+
+
 def _workers_that_cannot_change(engine: Engine, layout: Layout, config: Config, generators: list[str]) -> Iterator[str]:
     """Old and new workers share a ledger for a moment, and it has one idea of each of these."""
-    tables = [*(f"stage {number}" for number in range(1, len(config.stages) + 1)), "sink"]
+    tables = [*(f"stage {first + 1}" for first, _ in _groups_of(config)), "sink"]
     for worker_set, (policy, _), table in zip(engine.worker_sets[1:], layout.stages, tables, strict=True):
         before = worker_set.ledger.policy
         if (policy.stage.batch, policy.counts_singly) != (before.stage.batch, before.counts_singly):
@@ -134,11 +150,11 @@ def _workers_that_cannot_change(engine: Engine, layout: Layout, config: Config, 
 
 
 def checking_process(names: list[Named], *, errand: bool = False) -> Spec:
-    settings = pickle.dumps((find_generators, [names]))
+    settings = pickle.dumps((find_sorts, [names]))
     return Spec(name="checking process", role="function", settings=settings, errand=errand)
 
 
-async def _try_code(names: list[Named], config: Config, group: Group) -> list[str]:
+async def _try_code(names: list[Named], config: Config, group: Group) -> tuple[list[str], list[str]]:
     folder, group.folder = group.folder, config.folder
     try:
         errand = Errand(group, checking_process(names, errand=True))
@@ -154,7 +170,7 @@ async def _try_code(names: list[Named], config: Config, group: Group) -> list[st
         raise_if_mistake(failure)
         details = failure.traceback or headline(failure)
         raise CannotDo(f"the new code cannot be imported; the daemon runs on as it was\n{details.rstrip()}")
-    return list(pickle.loads(errand.returned or b""))  # strings of our own making
+    return pickle.loads(errand.returned or b"")  # type: ignore[no-any-return]  # strings of our own making
 
 
 def _raise_if_failed(group: Group) -> None:

@@ -45,7 +45,7 @@ LEAVING = 19  # its code is ending of its own accord
 SAMPLED = 91  # the fields of `Sample`
 
 # Data socket, to a worker. Its end is a request to stop.
-BUNDLE = 20  # lane, bundle id, chunks, calls, origins, attempt, allowance, whether it follows a failure
+BUNDLE = 20  # lane, bundle id, chunks, calls, origins, attempt, allowance, whether it follows a failure, steps
 RESUME = 21  # lane, allowance
 FREE = 22  # offsets of its own slots that nobody uses any more
 DISMISS = 23
@@ -63,7 +63,7 @@ RELEASE = 25  # offsets of others' slots that it no longer uses
 ANSWER = 27  # to a CALL, in place of RESULTS: the packed result
 ACKNOWLEDGES = 51  # from a source with `ack`, before its items: bundle id, `max_pending`, whether it has `reject`
 EXHAUSTED = 52  # from that source: bundle id. It only waits for SETTLED now
-MARK_NAME = 66  # lane, the kind and the name that get the next number
+MARK_NAME = 66  # lane, the kind, the name and the step that get the next number
 MARKS = 67  # lane, bundle id, words before these, the words
 REMEMBERS = 68  # its calls have changed its object
 SAVED = 69  # to SAVE or CLOSE: the state, or why it cannot be saved
@@ -104,6 +104,13 @@ class Assignment(NamedTuple):
     most_items: int | None = None  # for a source that is only tried
     inner_calls: tuple[Callable[..., Any], ...] = ()  # the user's, if the stage's own runs those
     preloaded: bytes | None = None  # a pickle whose imports are worth making before the workers are forked
+
+
+class Fused(NamedTuple):
+    """In place of an assignment, for the workers of several stages."""
+
+    names: list[str]
+    assignments: list[bytes]  # pickled
 
 
 class Traits(NamedTuple):

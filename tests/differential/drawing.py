@@ -35,6 +35,7 @@ STAGE_OPTIONS = {
     "outage_after": [50, 50, math.inf],
     "recycle_after": [None] * 15 + [1, 3, 100],
     "recycle_above": [None] * 20 + [1, 2**40, 2**40],
+    "fuse": [True] * 5 + [False],
     "preload": [False] * 5 + [True],
     "env": [None] * 6 + [{DEALT: "all"}, [{DEALT: "even"}, {DEALT: "odd"}]],
 }
@@ -70,6 +71,8 @@ def draw_case(pick):
     for _ in range(pick([0] + [1] * 11 + [2] * 7 + [3] * 2)):
         steps.append(draw_step(pick, kinds, hashable=hashable))
         hashable = steps[-1].values in HASHABLE and not any(each.batch for each in steps)
+    if len(steps) > 1 and pick([False, True]):
+        steps = [_fit_to_fuse(pick, each, steps[0]) for each in steps]
     restless = any(each.options["recycle_after"] in (1, 3) or each.options["recycle_above"] == 1 for each in steps)
     longest = 4 if restless else 24 if "array" in kinds else 300
     passes = tuple(draw_pass(pick, values, 1000 * number, longest) for number in range(pick([1, 1, 2, 3])))
@@ -78,6 +81,18 @@ def draw_case(pick):
         options["dispatch"] = "balanced"
     case = Case(tuple(steps), passes, options, pick(list(USES)), pick([False, True]))
     return case._replace(steps=tuple(step._replace(faults=draw_faults(pick, case, n)) for n, step in enumerate(steps)))
+
+
+def _fit_to_fuse(pick, step, first):
+    """By chance, neighbours would hardly ever have all that it takes."""
+    shared = {
+        name: first.options[name] for name in ("timeout", "outage_after", "recycle_after", "recycle_above", "env")
+    }
+    workers = first.options["workers"]
+    single = {"concurrency": 1, "batch": None, "batch_wait": None, "unbatch": False, "max_rate": None, "preload": False}
+    options = step.options | shared | single | {"workers": 2 if isinstance(workers, tuple) else workers}
+    sort = pick(["function", "lambda", "closure", "partial", "module's variable", "returns coroutine"])
+    return step._replace(sort=sort, decorators=("plain",) * pick([0, 0, 1]), options=options)
 
 
 def draw_options(pick, table):

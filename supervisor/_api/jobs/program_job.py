@@ -19,12 +19,12 @@ from supervisor._config.config import Config, Shipped, check_can_go_on
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import FileSink, Source
 from supervisor._config.paths import check_paths
-from supervisor._core.callables import has_ack
+from supervisor._core.callables import has_ack, is_plain_function
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.report import Report
 from supervisor._daemon.engine_run import EngineRun
 from supervisor._daemon.in_parts.part_plan import in_parts_unless, plan_parts, state_in
-from supervisor._daemon.plan import MEMORY, plan
+from supervisor._daemon.plan import MEMORY, plan, with_fused_stages
 from supervisor._daemon.run_context import RunContext
 from supervisor._daemon.run_flags import RunFlags
 from supervisor._daemon.runs import make_run
@@ -78,7 +78,9 @@ class ProgramJob:
         try:
             check_can_go_on(config)
             check_paths(config, trace=flags.trace_path, needs_input=not flags.only_skipped)
-            self._config = self._ship(in_parts_unless(state_in(config), config) if config.has_parts else config, source)
+            config = in_parts_unless(state_in(config), config) if config.has_parts else config
+            are_plain = [is_plain_function(each.call) and flags.trace_path is None for each in stages]
+            self._config = self._ship(with_fused_stages(config, are_plain), source)
         except BadConfig as error:
             raise _as_for_a_program(error) from None
         self._guard = Guard(forks=True) if start == "fork" else None

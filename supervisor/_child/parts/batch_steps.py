@@ -3,8 +3,8 @@
 import pickle
 from typing import Any
 
-from supervisor._child.parts.part import CallId
 from supervisor._child.parts.steps import Kept, Step, pickle_of
+from supervisor._child.workers.fused.step_page import CallId
 from supervisor._child.workers.work import one_for_each
 from supervisor._core.drop import Drop
 

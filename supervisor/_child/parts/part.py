@@ -11,9 +11,6 @@ if TYPE_CHECKING:
 
 # Bytes of a text file, or row groups of a Parquet file. The last has no end.
 Span = tuple[int, int | None]
-# Its step, the number of its first line or row, how many calls of that line came before, and its items.
-# It is the same whenever the part runs.
-CallId = tuple[int, int, int, int]
 
 WHOLE: Span = (0, None)
 

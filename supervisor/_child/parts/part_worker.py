@@ -14,15 +14,26 @@ from supervisor._child.formats.sinks.jsonl_writer import load_lenient_encoder
 from supervisor._child.formats.sinks.output_file import File
 from supervisor._child.parts import last_tasks
 from supervisor._child.parts.batch_steps import ListStep, TableStep
-from supervisor._child.parts.part import COPIED_FOLDERS, CallId, DonePart, Gather, Part, PartJob, Result, Shard, Widen
+from supervisor._child.parts.part import COPIED_FOLDERS, DonePart, Gather, Part, PartJob, Result, Shard, Widen
 from supervisor._child.parts.part_reading import PartReading, lines_before
 from supervisor._child.parts.part_records import Records
 from supervisor._child.parts.part_writing import Drafts, ShardWriter
 from supervisor._child.parts.sink_step import Encoding, SinkStep
 from supervisor._child.parts.splitting import identity_of
-from supervisor._child.parts.step_page import ATTEMPT, COUNTS, IDLE, ITEMS, KEPT_SIZE, NUMBER, READING, STEP, StepPage
 from supervisor._child.parts.steps import Kept, Step, Taker
 from supervisor._child.stopping import stopper
+from supervisor._child.workers.fused.step_page import (
+    ATTEMPT,
+    COUNTS,
+    IDLE,
+    ITEMS,
+    KEPT_SIZE,
+    NUMBER,
+    READING,
+    STEP,
+    CallId,
+    StepPage,
+)
 from supervisor._child.workers.lane import Lane
 from supervisor._child.workers.sender import Interrupted
 from supervisor._child.workers.work import Work

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from supervisor._child.parts.part_writing import ShardWriter
-from supervisor._child.parts.step_page import COUNTS, EARLIER, ITEMS, KEPT_SIZE, NUMBER, STEP
 from supervisor._child.parts.steps import Owner
+from supervisor._child.workers.fused.step_page import COUNTS, EARLIER, ITEMS, KEPT_SIZE, NUMBER, STEP
 from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.dataflow.writes import Misfit
 from supervisor._core.limits import MIB

@@ -8,10 +8,19 @@ from typing import Any, Protocol
 
 from supervisor._child import forks
 from supervisor._child.awaiting import is_pending, outcome_of
-from supervisor._child.parts.part import CallId
-from supervisor._child.parts.step_page import ATTEMPT, COUNTS, EARLIER, ITEMS, NUMBER, STEP, WAITING, StepPage
 from supervisor._child.retry_after import seconds_to_wait
 from supervisor._child.stopping import Shutdown, stopper
+from supervisor._child.workers.fused.step_page import (
+    ATTEMPT,
+    COUNTS,
+    EARLIER,
+    ITEMS,
+    NUMBER,
+    STEP,
+    WAITING,
+    CallId,
+    StepPage,
+)
 from supervisor._child.workers.work import OneForMany, Work
 from supervisor._core.dataflow.pacing import pause_before_retry
 from supervisor._core.dataflow.policy import Policy

@@ -6,15 +6,17 @@ from importlib.util import find_spec
 from typing import Any
 
 from supervisor._child import context
-from supervisor._core.callables import is_class, is_generator, may_give_results
+from supervisor._core.callables import is_class, is_generator, is_plain_function, may_give_results
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
 from supervisor._wire.named import Named, resolve
 
 
-def find_generators(names: Iterable[Named]) -> list[str]:
-    """Imports every callable, and returns the tables of those that are generators."""
-    return [name.table for name in names if is_generator(name.load())]
+def find_sorts(names: Iterable[Named]) -> tuple[list[str], list[str]]:
+    """Imports every callable. Returns the tables of the generators, and the names of the plain functions."""
+    loaded = [(name, name.load()) for name in names]
+    generators = [name.table for name, call in loaded if is_generator(call)]
+    return generators, [name.reference for name, call in loaded if is_plain_function(call)]
 
 
 def find_state(stages: Iterable[tuple[str, Any, bool]]) -> str | None:

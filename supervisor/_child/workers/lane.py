@@ -53,6 +53,7 @@ class Lane:
         self.index = index
         self._control = process.control
         self._link = link
+        self._stages = work.names or [process.identity.stage]
         self._work = work
         self._copies_items = copies_items
         self._encoder = encoder
@@ -66,10 +67,10 @@ class Lane:
         self._queued: deque[Message] = deque()
         self._declining = False
         self._origins: Sequence[int] = ()
-        self._bundle_id = self.attempt = 0
+        self._bundle_id = self._attempt = self._tried_step = 0
         self._culprits_secrets: set[str] = set()
         self._places: Sequence[notes.Places] = ()
-        self._marks = Marks(index, link, self._area, generator=work.is_generator)
+        self._marks = Marks(index, link, self._area, work.shown_step, generator=work.is_generator)
         self._is_counting = False
         self._has_marks = work.role in (Role.STAGE, Role.CALL_SINK)
         if self._has_marks:
@@ -90,6 +91,14 @@ class Lane:
     def item_index(self) -> int | None:
         call = self._calls_done
         return source_index(self._origins[call]) if call < len(self._origins) else None
+
+    @property
+    def attempt(self) -> int:
+        return self._attempt if self._work.shown_step[0] == self._tried_step else 0
+
+    @property
+    def stage(self) -> str | None:
+        return self._stages[self._work.shown_step[0]]
 
     @property
     def place(self) -> str | None:
@@ -148,13 +157,13 @@ class Lane:
         if bundle[0] != protocol.BUNDLE:
             await self._do_chore(bundle)
             return
-        _, _, bundle_id, packed, calls, origins, attempt, allowance, after_failure = bundle
+        _, _, bundle_id, packed, calls, origins, attempt, allowance, after_failure, steps = bundle
         chunks = [items.unpack(each, self._link.claim) for each in packed]
         if self._declining and not after_failure:
             return  # the supervisor takes these back when it hears of the failure
         self._declining, self._bundle_id = False, bundle_id
         self._origins = range(origins, origins + calls) if isinstance(origins, int) else memoryview(origins).cast("q")
-        self.attempt = attempt
+        self._attempt, (self._work.first_step, self._tried_step) = attempt, steps
         sender = self._sender
         if self._work.is_closed:  # by the pass before
             self._work.build()
@@ -177,7 +186,7 @@ class Lane:
     async def _answer(self, message: Message) -> None:
         """One request has no use for the journal, which would double the time of a small one."""
         _, _, bundle_id, number, packed = message
-        self._declining, self._origins, self.attempt = False, (number,), 0
+        self._declining, self._origins, self._attempt = False, (number,), 0
         try:
             if self._sender.begin_answer(bundle_id):
                 stopper.stop_here()
@@ -225,18 +234,21 @@ class Lane:
             item = item or self._describe_culprit(chunks, result)
             caught = capture(error, secrets=self._culprits_secrets)
             self._sender.send(protocol.GOING_ON)
-            sort = protocol.RETRIED if isinstance(error, self._work.retry_on) else protocol.NOT_RETRIED
+            sort = protocol.RETRIED if isinstance(error, self._work.present.retry_on) else protocol.NOT_RETRIED
             sort = protocol.OF_THE_WHOLE_LIST if isinstance(error, OneForMany) else sort
             if self._has_marks:
                 from supervisor._child.retry_after import seconds_to_wait
 
-                if (wait := seconds_to_wait(error, heeds_headers=bool(self._work.stage.retries))) is not None:
+                if (wait := seconds_to_wait(error, heeds_headers=bool(self._work.present.stage.retries))) is not None:
                     sort, detail = protocol.ASKED_TO_WAIT, wait
             self._control.send(
                 protocol.CALL_FAILED, self.index, sort, detail, caught, at, after_stop, self.item_index, item
             )
 
     def _describe_culprit(self, chunks: list[Chunk], result: Any) -> str | None:
+        if (pickled := self._work.own_item()) is not None:
+            own = [items.chunk_of(pickled)]
+            return items.describe_encoded(own, None, batched=False, secrets=self._culprits_secrets) if pickled else None
         stage = self._work.stage
         batch = stage.batch or 1
         _, rest = split_chunks(chunks, self._calls_done * (1 if stage.unbatch else batch))

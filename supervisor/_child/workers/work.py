@@ -43,6 +43,10 @@ class OneForMany(ValueError):
 class Work:
     """Making one imports the callable. `build` it on the event loop, if it `is_async`."""
 
+    first_step = 0  # for the present bundle, if it is several stages'
+    names: Sequence[str | None] = ()  # of those
+    shown_step: Sequence[int] = (0,)  # its first word is the one that it is in
+
     def __init__(self, stage: "Stage", role: Role, *, keeps_state: bool = False) -> None:
         self.stage, self.role = stage, role
         self.call = self._declared = resolve(stage.call)
@@ -58,6 +62,15 @@ class Work:
         self._keeps_state = keeps_state
         self._instance: Any = None
         self._close: Callable[[], object] = lambda: None
+
+    @property
+    def present(self) -> "Work":
+        """That of the stage whose call is in progress."""
+        return self
+
+    def own_item(self) -> bytes | None:
+        """The pickle of that call's item, if that is none of the bundle's. It is empty if there is none."""
+        return None
 
     @property
     def traits(self) -> Traits:

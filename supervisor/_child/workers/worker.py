@@ -16,7 +16,7 @@ from supervisor._core.callables import run_blocking
 from supervisor._core.dataflow.policy import Role
 from supervisor._core.drop import Drop, without_reason
 from supervisor._wire import definitions, protocol
-from supervisor._wire.protocol import Assignment
+from supervisor._wire.protocol import Assignment, Fused
 
 
 def run(process: Process, settings: tuple[int, bytes]) -> None:
@@ -25,8 +25,7 @@ def run(process: Process, settings: tuple[int, bytes]) -> None:
 
 
 def work_through(link: Link, process: Process, pickled: bytes) -> None:
-    assignment: Assignment = pickle.loads(pickled)
-    work = Work(assignment.stage, assignment.role, keeps_state=assignment.keeps_state)
+    work, assignment = _take_on(pickle.loads(pickled), process)
     process.memory_folder = assignment.memory_folder
     if work.role is Role.REQUESTS:
         process.outlives_errors, definitions.answers_the_sender = True, assignment.answers_the_sender
@@ -38,6 +37,17 @@ def work_through(link: Link, process: Process, pickled: bytes) -> None:
         run_blocking(lane.serve())
     else:
         (stopper.run_async if work.is_async else run_blocking)(_work(process, link, work, assignment))
+
+
+def _take_on(assignment: Assignment | Fused, process: Process) -> tuple[Work, Assignment]:
+    if isinstance(assignment, Assignment):
+        return Work(assignment.stage, assignment.role, keeps_state=assignment.keeps_state), assignment
+    from supervisor._child.workers.fused.fused_work import FusedWork
+
+    work = FusedWork(*assignment, process.fds["steps"])
+    each = work.assignments
+    calls, copies = tuple(one.stage.call for one in each), any(one.copies_items for one in each)
+    return work, each[0]._replace(load_encoder=each[-1].load_encoder, inner_calls=calls, copies_items=copies)
 
 
 async def _work(process: Process, link: Link, work: Work, assignment: Assignment) -> None:

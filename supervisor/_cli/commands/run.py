@@ -61,7 +61,7 @@ async def run_config(
         from supervisor._daemon.daemon import Daemon
         from supervisor._daemon.runs import as_it_runs
 
-        config = await as_it_runs(config, stops.group, "--share" if flags.share else None)
+        config = await as_it_runs(config, flags, stops.group)
         daemon = Daemon(config, flags, console, stops)
         before_the_end.append(daemon.close)  # last, as `supervisor stop` takes the lock's release for our end
         loop = asyncio.get_running_loop()

@@ -25,6 +25,7 @@ class Bundle:
         "calls",
         "done",
         "dropped",
+        "failed_step",
         "finished",
         "halves",
         "id",
@@ -35,6 +36,7 @@ class Bundle:
         "received",
         "received_before_call",
         "results",
+        "step",
     )
 
     def __init__(self, position: float, items: list[Chunk], batch: int, origins: Origins | None = None) -> None:
@@ -49,6 +51,7 @@ class Bundle:
         self.calls = len(origins)
         self.id = 0  # new each time that it is sent
         self.attempt = 0
+        self.step = self.failed_step = 0  # of fused stages: whose items these are, and who has tried so often
         self.pin: int | None = None  # the index of the only worker that may have it
         self.alone = 0  # for suspects in a crash: how many may run together, with nothing beside them
         self.halves: Halves | None = None  # if it is part of a list that has raised
@@ -81,8 +84,9 @@ class Bundle:
         self.items, items = split_chunks(self.items, calls * self.batch)
         rest = Bundle(self.position + calls, items, self.batch, self.origins[calls:])
         rest.alone, rest.halves, rest.pin = self.alone, self.halves, self.pin
+        rest.step = rest.failed_step = self.step
         if calls == 0:
-            rest.attempt = self.attempt
+            rest.attempt, rest.failed_step = self.attempt, self.failed_step
         if calls == self.done:
             # What a generator's interrupted call has yielded must not be delivered again.
             rest.received = self.received - self.received_before_call

@@ -4,8 +4,8 @@ Order, back-pressure, retries and blame all read this one record. There is a led
 has one too: it is a generator stage with a single item. Nothing else hands out work.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable
 
 from supervisor._core.dataflow.batches import Batches
 from supervisor._core.dataflow.bundle import Bundle, Progress
@@ -48,7 +48,9 @@ class Ledger:
         self.skipped = 0  # items
         self.dropped = 0  # results
         self.busy_seconds = 0.0
-        self.skipped_calls = 0
+        self.skipped_calls = Counter[int]()  # by step
+        self.skipped_by_step = Counter[int]()  # items
+        self.first_step = 0  # of the items in its feed
         self._order = Reorderer(downstream, ordered=policy.ordered, lanes=policy.lanes)
         self.reruns = Reruns(self._order)
         self.pacer = Pacer()
@@ -97,6 +99,10 @@ class Ledger:
     @property
     def queued(self) -> int:
         return self.feed.size + sum(bundle.item_count for bundle in self._to_run_again)
+
+    @property
+    def busy_lanes(self) -> Collection[Lane]:
+        return self.lanes.busy
 
     @property
     def working_lanes(self) -> int:
@@ -220,7 +226,7 @@ class Ledger:
 
     def start_bundle(self, lane: Lane, items: list[Chunk], pin: int | None = None) -> None:
         bundle = Bundle(self._position, items, self._items_per_call)
-        bundle.pin = pin
+        bundle.pin, bundle.step, bundle.failed_step = pin, self.first_step, self.first_step
         if bundle.batch > 1:
             self.batches.note(bundle)
         self._order.bundles.append(bundle)
@@ -273,7 +279,7 @@ class Ledger:
                 continue
             bundle = lane.bundles[0]
             # What its results wait for may need this very lane, or the end of this list.
-            frees_a_lane = self.policy.counts_singly or bool(self.reruns.bundles and self.policy.stage.retry_backoff)
+            frees_a_lane = self.policy.counts_singly or bool(self.reruns.bundles and self.policy.has_pauses)
             is_unwanted = bundle.dropped or bundle.id <= lane.abandoned  # behind a wanted one, it is only dropped
             if is_unwanted or frees_a_lane or self._order.has_room_for(bundle):
                 lane.waiting, lane.watch = False, Watch.HEARD
@@ -398,14 +404,14 @@ class Ledger:
 
     def charge(self, call: Bundle, now: float, *, may_retry: bool = True) -> Verdict:
         """Decide on a failed call. Unless it is to be retried, follow with `skip` or `cut_at`."""
-        verdict = self._verdict_on(call, may_retry)
+        verdict = self._verdict_on(call.failed_step, call.attempt, may_retry)
         if verdict is Verdict.RETRY:
             call.attempt += 1
-            if backoff := self.policy.stage.retry_backoff:
+            if backoff := self.policy.of_step(call.failed_step).stage.retry_backoff:
                 self.pacer.pause(call, backoff, now)
             else:
                 self.reruns.add(call)
-        self.skipped_calls += verdict is Verdict.SKIP and not self.skips_freely
+        self.skipped_calls[call.failed_step] += verdict is Verdict.SKIP and not self.skips_freely
         return verdict
 
     def hold(self, until: float, now: float) -> None:
@@ -414,17 +420,19 @@ class Ledger:
         for lane in self.lanes.busy:
             lane.recall()
 
-    def would_go_on(self, bundle: Bundle, *, may_retry: bool) -> bool:
+    def would_go_on(self, bundle: Bundle, step: int, *, may_retry: bool) -> bool:
         """Whether a failure in the bundle would not have ended the run, had that not ended anyway."""
         is_tried_apart = self.policy.counts_singly and bundle.calls > 1
-        return bundle.dropped or is_tried_apart or self._verdict_on(bundle, may_retry) is not Verdict.STOP
+        attempt = bundle.attempt if step == bundle.failed_step else 0
+        return bundle.dropped or is_tried_apart or self._verdict_on(step, attempt, may_retry) is not Verdict.STOP
 
-    def _verdict_on(self, call: Bundle, may_retry: bool) -> Verdict:
-        skipped_calls = 0 if self.skips_freely else self.skipped_calls
-        return verdict_on(self.policy, call.attempt, skipped_calls, may_retry=may_retry)
+    def _verdict_on(self, step: int, attempt: int, may_retry: bool) -> Verdict:
+        skipped_calls = 0 if self.skips_freely else self.skipped_calls[step]
+        return verdict_on(self.policy.of_step(step), attempt, skipped_calls, may_retry=may_retry)
 
     def skip(self, call: Bundle, now: float) -> None:
         self.skipped += call.item_count
+        self.skipped_by_step[call.failed_step] += call.item_count
         self.reruns.note_given_up(call)
         self._order.finish(call, now)
 

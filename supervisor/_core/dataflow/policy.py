@@ -1,6 +1,7 @@
 """A stage in its place: what its options come to there."""
 
 import math
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,6 +36,10 @@ class Policy(NamedTuple):
     round_robin: bool = False
     shards: Shards | None = None
     hears_the_end: bool = False  # of its output
+    fused: Sequence["Policy"] = ()  # if its workers run several stages: that of each, its own first
+
+    def of_step(self, step: int) -> "Policy":
+        return self.fused[step] if self.fused else self
 
     @property
     def is_sink(self) -> bool:
@@ -92,4 +97,8 @@ class Policy(NamedTuple):
     @property
     def is_timed(self) -> bool:
         """Whether time alone may let a call start."""
-        return bool(self.stage.batch_wait or self.stage.retry_backoff or self.stage.max_rate or self.shards)
+        return bool(self.stage.batch_wait or self.has_pauses or self.stage.max_rate or self.shards)
+
+    @property
+    def has_pauses(self) -> bool:
+        return any(each.stage.retry_backoff for each in self.fused or [self])

@@ -1,6 +1,5 @@
 """From a job whose sink has `{part}` to what the engine runs, or to the same job by rows."""
 
-import pickle
 import re
 from dataclasses import replace
 from functools import partial
@@ -19,11 +18,10 @@ from supervisor._core.failure.hiding import remember
 from supervisor._core.options import Stage
 from supervisor._daemon.plan import ends_of, skipping_of
 from supervisor._runtime.group.group import Group
-from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.parts.parts_engine import PartsEngine
 from supervisor._runtime.pipeline.layout import Layout, lay_out, most_workers, unique_names
-from supervisor._runtime.tasks.task import Errand
+from supervisor._runtime.tasks.task import answer_of
 from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import UnusableState
 from supervisor._wire.protocol import options_of
@@ -32,7 +30,8 @@ _ROWS_OF_A_SHARD = 1_000_000  # of a job that has to run by rows, unless it says
 
 
 async def in_parts_if_possible(config: Config, group: Group, needs_parts: str | None) -> Config:
-    return in_parts_unless(_obstacle_in_options(config) or await _state_in_named(config, group), config, needs_parts)
+    reason = await answer_of(group, find_state, _calls_of(config)) if config.stages else None
+    return in_parts_unless(reason, config, needs_parts)
 
 
 def in_parts_unless(reason: str | None, config: Config, needs_parts: str | None = None) -> Config:
@@ -72,16 +71,6 @@ def state_in(config: Config) -> str | None:
 
 def _calls_of(config: Config) -> list[tuple[str, Any, bool]]:
     return [(stage.name, stage.call, stage.workers == 1) for stage in config.stages]
-
-
-async def _state_in_named(config: Config, group: Group) -> str | None:
-    """Only a child imports what a file names. If that fails, the workers will fail too, and say why."""
-    if group.is_stopping or not (calls := _calls_of(config)):
-        return None
-    spec = Spec(name="checking process", role="function", settings=pickle.dumps((find_state, [calls])), errand=True)
-    errand = Errand(group, spec)
-    await errand.ended.wait()
-    return pickle.loads(errand.returned) if errand.returned else None  # a string of our own making
 
 
 def steps_of(config: Config) -> list[Policy]:

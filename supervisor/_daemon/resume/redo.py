@@ -107,8 +107,11 @@ class Redo:
         for ledger in flow.ledgers:
             ledger.skips_freely = True
         chunks = [kept_items.as_chunk(item) for call in calls for item in kept_items.items_now(call)]
-        flow.feed(flow.ledgers[place], chunks, time.monotonic())
+        worker_set, step = self._engine.steps[place - 1]
+        worker_set.ledger.first_step = step
+        flow.feed(worker_set.ledger, chunks, time.monotonic())
         await self._engine.wait_until_empty()
+        worker_set.ledger.first_step = 0
         for ledger in flow.ledgers:
             ledger.skips_freely = False
         if self._has_ended:

@@ -69,8 +69,8 @@ class Skips(SkipLog):
         return is_recent and any(call.failure.item is None for call in self.unsaved)
 
     def note_call(self, worker_set: WorkerSet, verdict: Verdict, call: Bundle, failure: Failure) -> None:
-        kept = kept_items.keep(call.items, self._engine.arena_owner.arena)
-        record = KeptCall(worker_set.spec.stage, call.item_index, failure, kept, at=timestamp())
+        kept = kept_items.keep(call.items if call.step == call.failed_step else (), self._engine.arena_owner.arena)
+        record = KeptCall(worker_set.spec.stages[call.failed_step], call.item_index, failure, kept, at=timestamp())
         if not kept:
             log("warning", f"item {call.item_index} is too large to be kept for `replay` or `--only-skipped`")
         if verdict is Verdict.SKIP:

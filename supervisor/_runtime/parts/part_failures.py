@@ -10,10 +10,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from supervisor._child.formats.storage import is_address
-from supervisor._child.parts.part import CallId
 from supervisor._child.parts.part_reading import lines_before
 from supervisor._child.parts.part_worker import note_failed_tries
-from supervisor._child.parts.step_page import ATTEMPT
+from supervisor._child.workers.fused.step_page import ATTEMPT, CallId
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.dataflow.verdict import Verdict, verdict_on
 from supervisor._core.failure.blame import Evidence

@@ -5,14 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from supervisor._child.parts.step_page import STEP, StepPage, create_step_file
+from supervisor._child.workers.fused.step_page import STEP, StepPage
 from supervisor._core.dataflow.lanes import Lane
 from supervisor._core.failure.blame import Evidence
 from supervisor._runtime.group.watchdog import Watchdog
-from supervisor._runtime.loop.descriptors import Descriptors
 from supervisor._runtime.loop.reactor import Reactor
+from supervisor._runtime.workers.fused_process import InStepsProcess
 from supervisor._runtime.workers.timeouts import declare_hung
-from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._wire import protocol
 from supervisor._wire.frames import Message
 from supervisor._wire.wrapper import Caught
@@ -49,17 +48,12 @@ def watchdogs_of_steps(
     ]
 
 
-class PartProcess(WorkerProcess):
+class PartProcess(InStepsProcess):
     is_timed_here = True
 
     def __init__(self, overseer: Overseer, *arguments: Any) -> None:
         self._overseer = overseer
-        super().__init__(*arguments)
-
-    @property
-    def stage(self) -> str | None:
-        """The one that it is in."""
-        return self._overseer.names[step] if (step := self.steps.words[STEP]) >= 0 else None
+        super().__init__(overseer.names, *arguments)
 
     @property
     def is_lost(self) -> bool:
@@ -80,13 +74,6 @@ class PartProcess(WorkerProcess):
         self.output.catch_up()
         return super()._evidence(caught, time.monotonic(), False, index, item)
 
-    def _open_more(self, fds: Descriptors) -> None:
-        super()._open_more(fds)
-        self.steps = self._open_steps(fds, len(self._overseer.names))
-
-    def _open_steps(self, fds: Descriptors, count: int) -> StepPage:
-        return StepPage.of_file(fds.give("steps", create_step_file(count)), count)
-
     def _hear_besides_results(self, message: Message) -> None:
         if message[0] == protocol.PART_CALL:
             self._overseer.hear_of_call(self, message[1:])
@@ -103,7 +90,3 @@ class PartProcess(WorkerProcess):
         evidence.failure.stage = self.stage
         self._overseer.hear_of_death(self, evidence)
         self._trace_failure(evidence)
-
-    def _on_end(self) -> None:
-        super()._on_end()
-        del self.steps  # the process is in cycles, and a large item may lie there

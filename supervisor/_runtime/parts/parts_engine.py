@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from supervisor._child.parts.part import Result
-from supervisor._child.parts.step_page import STEP
+from supervisor._child.workers.fused.step_page import STEP
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.tuning.samples import Window
 from supervisor._runtime.group.group import Group

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from supervisor._core.tuning.advice import LONG_RUN_SECONDS, StageRecord, advise
 from supervisor._runtime.loop.machine import usable_cpus
+from supervisor._runtime.workers.fused_process import StepGauge
 from supervisor._runtime.workers.worker_set import WorkerSet
 
 
@@ -36,7 +37,9 @@ class BottleneckFinder:
     def _record(self, stage: WorkerSet, seconds: float) -> StageRecord:
         ledger, policy = stage.ledger, stage.ledger.policy
         return StageRecord(
-            name=stage.spec.stage or "",
+            name=stage.spec.stages[
+                max(range(len(stage.spec.stages)), key=lambda step: StepGauge(stage, step).busy_seconds)
+            ],
             busy=ledger.busy_seconds / policy.stage.concurrency / (stage.worker_seconds() - self._offered[stage]),
             workers=stage.size,
             most=policy.least_workers and len(stage.spec.names),

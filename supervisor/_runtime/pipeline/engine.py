@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from supervisor._core.dataflow.bundle import Bundle
@@ -22,8 +22,9 @@ from supervisor._runtime.loop.reactor import Timer
 from supervisor._runtime.pipeline.acknowledgements import Acknowledgements
 from supervisor._runtime.pipeline.item_repr import describe_item
 from supervisor._runtime.pipeline.layout import Layout
-from supervisor._runtime.pipeline.stats import Meter, StageStats
+from supervisor._runtime.pipeline.stats import Gauge, Meter, StageStats
 from supervisor._runtime.workers.arena_owner import ArenaOwner
+from supervisor._runtime.workers.fused_process import StepGauge
 from supervisor._runtime.workers.trace import Trace
 from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._runtime.workers.worker_set import WorkerSet
@@ -83,9 +84,23 @@ class Engine:
         group.on_stop.append(self._on_stop)
 
     def _take_in(self, layout: Layout) -> None:
-        names = (spec.stage or "" for _, spec in layout.stages)
-        self.meter = Meter(dict(zip(names, self.flow.ledgers[1:], strict=True)))
+        gauges: dict[str, Gauge] = {}
+        for worker_set, (_, spec) in zip(self.worker_sets[1:], layout.stages, strict=True):
+            for step, name in enumerate(spec.stages):
+                gauges[name] = StepGauge(worker_set, step) if spec.fused else worker_set.ledger
+        self.meter = Meter(gauges)
         self._has_deadlines = any(policy.is_timed for policy, _ in layout.stages)
+
+    @property
+    def steps(self) -> list[tuple[WorkerSet, int]]:
+        """For each stage, who runs it, and which of their stages it is."""
+        return [(each, step) for each in self.worker_sets[1:] for step in range(len(each.spec.stages))]
+
+    def update_code(self, updates: Sequence[bytes | None]) -> None:
+        """Before a pass. There is one for each stage, as for a worker set's `begin_pass`."""
+        left = iter(updates)
+        for worker_set in self.worker_sets[1:]:
+            worker_set.begin_pass(*(next(left, None) for _ in worker_set.spec.stages))
 
     def stats(self) -> dict[str, StageStats]:
         return self.meter.read()
@@ -93,11 +108,12 @@ class Engine:
     def progress(self) -> Iterator[tuple[str, StageStats, int | None]]:
         """Each stage, with how many items it will get. After a generator there is no telling."""
         total = self.total
-        for (name, stats), ledger in zip(self.meter.read().items(), self.flow.ledgers[1:], strict=True):
+        for (name, stats), (worker_set, _) in zip(self.meter.read().items(), self.steps, strict=True):
+            ledger = worker_set.ledger
             yield name, stats, total
             if total is not None:
-                calls = math.ceil((total - ledger.skipped) / ledger.policy.items_per_call)
-                total = None if ledger.generator else calls - ledger.dropped
+                calls = math.ceil((total - stats.skipped) / ledger.policy.items_per_call)
+                total = None if ledger.generator else calls - stats.dropped
 
     def _scale_afresh(self) -> None:
         if self._autoscaling is not None:
@@ -275,7 +291,7 @@ class Engine:
             worker_set.ledger.feed is self.flow.gathering and failure.item is None
         ):  # it is a write, and no row, that failed
             failure.item_index = None
-        elif call is not None and failure.item is None:
+        elif call is not None and failure.item is None and call.step == call.failed_step:
             batched = worker_set.ledger.policy.stage.batch is not None
             describe_item(self.group, self.arena_owner.arena, failure, call.items, batched=batched)
         if verdict is Verdict.SKIP:

@@ -1,8 +1,11 @@
 """Working out a pipeline's processes from what the user declared."""
 
 import os
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from supervisor._core.dataflow.flow import SOURCE
@@ -11,8 +14,9 @@ from supervisor._core.failure.hiding import remember
 from supervisor._core.limits import MAX_WORKERS
 from supervisor._core.options import PipelineOptions, Stage, check_dispatch
 from supervisor._runtime.loop.machine import usable_cpus
+from supervisor._runtime.workers.fused_process import FusedProcess
 from supervisor._runtime.workers.worker_spec import Backend, WorkerSpec, worker_names
-from supervisor._wire.protocol import Assignment, options_of
+from supervisor._wire.protocol import Assignment, Fused, options_of
 from supervisor._wire.shipping import ship
 
 if TYPE_CHECKING:
@@ -36,6 +40,7 @@ class Ends:
     memory_folder: str | None = None  # without one, a temporary one goes with the engine
     most_items: int | None = None  # of the source, which is then told nothing of them
     inner_stages: Sequence[Stage] = ()  # the user's, if one stage of ours runs them
+    groups: Sequence[int] = ()  # how many stages each worker set runs, if any run several
     sink: Stage | None = None
     shards: Shards | None = None
     sink_hears_the_end: bool = False
@@ -112,6 +117,8 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
         (policy, replace(spec, assignment=each)) for (policy, spec), each in zip(laid_out, pickled, strict=True)
     ]
 
+    laid_out = _fuse(laid_out, ends.groups)
+
     dispatching = Assignment(
         options_of(SOURCE.stage, call=ends.source_check),
         Role.SOURCE,
@@ -126,6 +133,23 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
         longest_timeout=longest_timeout,
     )
     return Layout(source, laid_out, ends.sink is not None, code, folder, ends.memory_folder is None)
+
+
+def _fuse(stages: list[tuple[Policy, WorkerSpec]], sizes: Sequence[int]) -> list[tuple[Policy, WorkerSpec]]:
+    """Their workers differ only after a reload, and then there are as many as the most."""
+    fused, left, first = [], iter(stages), 0
+    for size in sizes:
+        policies, specs = zip(*islice(left, size), strict=True)
+        count = max(len(each.names) for each in specs)
+        policy, spec, first = policies[0], replace(specs[0], names=worker_names(count, first)), first + count
+        if size > 1:
+            names = [each.stage for each in specs]
+            assignment = pickle.dumps(Fused(names, [each.assignment for each in specs]))
+            policy = policy._replace(workers=count, fused=policies)
+            backend = Backend(make_worker=partial(FusedProcess, names))
+            spec = replace(spec, fused=names, assignment=assignment, backend=backend)
+        fused.append((policy, spec))
+    return [*fused, *left]
 
 
 def most_workers(stage: Stage) -> int:

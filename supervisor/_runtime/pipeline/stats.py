@@ -1,11 +1,12 @@
 """How each stage is doing."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
-from supervisor._core.dataflow.lanes import Watch
-from supervisor._core.dataflow.ledger import Ledger
+from supervisor._core.dataflow.lanes import Lane, Watch
+from supervisor._core.dataflow.policy import Policy
 from supervisor._core.tuning.samples import Window
 
 _BUSY = 0.5
@@ -37,10 +38,29 @@ class StageStats:
     workers: int = 0
 
 
+class Gauge(Protocol):
+    """A stage's ledger, or its share of one."""
+
+    @property
+    def policy(self) -> Policy: ...
+    @property
+    def done(self) -> int: ...
+    @property
+    def skipped(self) -> int: ...
+    @property
+    def dropped(self) -> int: ...
+    @property
+    def queued(self) -> int: ...
+    @property
+    def busy_lanes(self) -> Collection[Lane]: ...
+    @property
+    def busy_seconds(self) -> float: ...
+
+
 class Meter:
     """Samples only when it is read, so an idle pipeline wakes for nothing."""
 
-    def __init__(self, ledgers: Mapping[str, Ledger]) -> None:
+    def __init__(self, ledgers: Mapping[str, Gauge]) -> None:
         self._ledgers = ledgers
         self.restart()
 
@@ -50,7 +70,7 @@ class Meter:
     def read(self) -> dict[str, StageStats]:
         seconds, earlier = self._window.add(time.monotonic(), self._sample())
         load = {
-            name: (_busy_share(each, each.busy_seconds - earlier[name][1], seconds), len(each.lanes.busy), each.queued)
+            name: (_busy_share(each, each.busy_seconds - earlier[name][1], seconds), len(each.busy_lanes), each.queued)
             for name, each in self._ledgers.items()
         }
         # A sink is the busiest of all whenever the source is slow, and there is nothing to be done about it.
@@ -62,7 +82,7 @@ class Meter:
                 skipped=ledger.skipped,
                 dropped=ledger.dropped,
                 workers=ledger.policy.workers,
-                busy=len(ledger.lanes.busy),
+                busy=len(ledger.busy_lanes),
                 queued=ledger.queued,
                 rate=(ledger.done - earlier[name][0]) / seconds,
                 bottleneck=name == busiest and not _is_idle(*load[name]),
@@ -78,7 +98,7 @@ def _is_idle(busy_share: float, calls: int, queued: int) -> bool:
     return busy_share < _IDLE and not calls and not queued
 
 
-def _busy_share(ledger: Ledger, reported_seconds: float, seconds: float) -> float:
+def _busy_share(ledger: Gauge, reported_seconds: float, seconds: float) -> float:
     """A long call reports its time only when it ends."""
-    in_long_calls = sum(lane.watch is Watch.DORMANT and not lane.waiting for lane in ledger.lanes.busy)
+    in_long_calls = sum(lane.watch is Watch.DORMANT and not lane.waiting for lane in ledger.busy_lanes)
     return max(reported_seconds / seconds, in_long_calls) / ledger.policy.lanes

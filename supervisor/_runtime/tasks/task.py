@@ -1,9 +1,11 @@
 """A child that does one thing: it runs a function or a command."""
 
 import os
+import pickle
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from supervisor._core.failure import logscan
 from supervisor._core.failure.blame import Evidence
@@ -18,6 +20,8 @@ from supervisor._wire.frames import Message
 from supervisor._wire.tracebacks import tidy_dump
 
 Fail = Callable[[Evidence, float], None]  # as `Group.fail`
+
+T = TypeVar("T")
 
 
 class Task(ChildProcess):
@@ -101,3 +105,12 @@ class Errand(Task):
         super()._on_end()
         if self._report_to is not None:
             self._report_to(self)
+
+
+async def answer_of(group: Group, function: Callable[..., T], *arguments: object) -> T | None:
+    """From a function of ours that imports users' code. None if that fails, which whoever runs the code will report."""
+    if group.is_stopping:
+        return None
+    spec = Spec(name="checking process", role="function", settings=pickle.dumps((function, arguments)), errand=True)
+    await (errand := Errand(group, spec)).ended.wait()
+    return pickle.loads(errand.returned) if errand.returned else None  # built-in values of our own making

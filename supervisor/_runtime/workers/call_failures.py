@@ -15,10 +15,11 @@ from supervisor._core.failure.blame import Evidence
 from supervisor._core.text import describe_numbers
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.workers.counting import OnMarks
 from supervisor._runtime.workers.setbacks import OnVerdict, Setbacks
 from supervisor._runtime.workers.timeouts import Hang
 from supervisor._runtime.workers.worker_process import WorkerProcess
-from supervisor._wire import protocol
+from supervisor._wire import items, protocol
 
 _CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
 _MAX_DEATHS_WITHOUT_WORK = 3
@@ -28,7 +29,10 @@ _TRYING_APART = "; trying the items of that list apart"
 class CallFailures:
     """`on_verdict` hears of a call that is skipped or ends the run; or, with no call, of a process that does."""
 
-    def __init__(self, group: Group, ledger: Ledger, setbacks: Setbacks, on_verdict: OnVerdict) -> None:
+    def __init__(
+        self, group: Group, ledger: Ledger, setbacks: Setbacks, on_verdict: OnVerdict, on_marks: OnMarks
+    ) -> None:
+        self._on_marks = on_marks
         self._group = group
         self._ledger = ledger
         self._setbacks = setbacks
@@ -39,10 +43,11 @@ class CallFailures:
         self._deaths_without_work[process.worker.index] = 0
 
     def on_exception(self, process: WorkerProcess, lane: Lane, evidence: Evidence, sort: int, detail: Any) -> None:
-        call = self._ledger.isolate(lane, time.monotonic())
+        bundle_id, call = lane.bundles[0].id, self._ledger.isolate(lane, time.monotonic())
         if call is None:
             log_failure("warning", evidence.failure, " (its result was no longer wanted)")
             return
+        self._move_to_its_step(process, bundle_id, call)
         if sort == protocol.ASKED_TO_WAIT and (verdict := self._setbacks.wait(call, evidence, detail)):
             if verdict is Verdict.STOP:
                 process.keep(evidence)
@@ -61,12 +66,15 @@ class CallFailures:
         elif self._charge(call, evidence, may_retry=sort == protocol.RETRIED) is Verdict.STOP:
             process.keep(evidence)
 
-    def on_death(
-        self, process: WorkerProcess, evidence: Evidence, hang: Hang | None, *, survives: bool, has_started: bool
-    ) -> None:
+    def on_death(self, process: WorkerProcess, evidence: Evidence, hang: Hang | None, *, has_started: bool) -> None:
         ledger, worker = self._ledger, process.worker
         was_unwanted = not worker.is_idle and all(lane.bundles[0].dropped for lane in worker.lanes if lane.bundles)
+        bundle_id = next((lane.bundles[0].id for lane in worker.lanes if lane.bundles), 0)
         suspects, culprit, is_certain = find_suspects(process, ledger, hang)
+        if culprit is not None:
+            self._move_to_its_step(process, bundle_id, culprit)
+        policies = [ledger.policy.of_step(process.step)] if culprit else ledger.policy.fused or [ledger.policy]
+        survives = any(each.survives_deaths for each in policies)
         was_working = ledger.has(worker)
         if was_working:
             ledger.remove(worker, time.monotonic())
@@ -93,6 +101,21 @@ class CallFailures:
         else:
             self._give_up(suspects, culprit, evidence)
 
+    def _move_to_its_step(self, process: WorkerProcess, bundle_id: int, call: Bundle) -> None:
+        """Of fused stages, those before the one that has failed have done their part."""
+        if not self._ledger.policy.fused:
+            return
+        step, began_at = process.step, call.step
+        if step != call.failed_step:
+            call.failed_step, call.attempt = step, 0
+        if step != began_at and (pickled := process.last_item()):  # else it can only run again from where it began
+            chunk = items.chunk_of(pickled)
+            chunk.origins = call.origins
+            call.step, call.items = step, [chunk]
+            earlier = {process.name_of_step(each) for each in range(began_at, step)}
+            if process.marks and (marked := process.marks[0].take_before_failure(bundle_id, earlier)):
+                self._on_marks(call, marked)
+
     def _has_lives_left(self, index: int, items_may_be_guilty: bool) -> bool:
         """A worker that cannot start, or keeps dying with no item to blame, is not replaced for ever."""
         self._deaths_without_work[index] += not items_may_be_guilty
@@ -110,7 +133,7 @@ class CallFailures:
         self._on_verdict(Verdict.STOP, culprit, evidence)
 
     def _charge(self, call: Bundle, evidence: Evidence, *, may_retry: bool = True) -> Verdict:
-        policy = self._ledger.policy
+        policy = self._ledger.policy.of_step(call.failed_step)
         # A sink that fails is more often down than given a bad row, so its whole batch has had its retries first.
         if (
             policy.role is Role.CALL_SINK
@@ -123,12 +146,13 @@ class CallFailures:
         is_outage = self._setbacks.is_outage
         verdict = self._ledger.charge(call, time.monotonic(), may_retry=may_retry)
         if verdict is Verdict.STOP and is_outage:  # its calls are not skipped, so they are never too many
-            verdict, self._ledger.skipped_calls = Verdict.SKIP, self._ledger.skipped_calls + 1
+            verdict = Verdict.SKIP
+            self._ledger.skipped_calls[call.failed_step] += 1
         if verdict is Verdict.RETRY:
             log_failure(
                 "warning",
                 evidence.failure,
-                "; trying again" + " after a pause" * bool(self._ledger.policy.stage.retry_backoff),
+                "; trying again" + " after a pause" * bool(policy.stage.retry_backoff),
             )
         elif verdict is Verdict.SKIP and self._may_be_outage:
             return self._setbacks.skip_unless_outage(call, evidence)

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from supervisor._core.dataflow.bundle import Bundle
@@ -48,6 +48,12 @@ class LaneMarks:
             new = array("q", data)[self._received - first :]
             self._words += new
             self._received += len(new)
+
+    def take_before_failure(self, bundle_id: int, stages: Container[str]) -> Marked | None:
+        """Those that these stages have made in the call that has then failed in a later one."""
+        words, self._words = self._words if bundle_id == self._bundle else array("q"), array("q")
+        marks = [(n, amount) for n, amount in zip(words[1::3], words[2::3], strict=True) if self.names[n][1] in stages]
+        return Marked(self.names, [0] * len(marks), *zip(*marks, strict=True)) if marks else None
 
     def take(self, bundle: Bundle) -> Marked | None:
         """Those of its calls that are done."""

@@ -77,7 +77,9 @@ class Setbacks:
         ledger, now = self._ledger, time.monotonic()
         first_open = next(iter(ledger.open_bundles)).position
         self._asked = {position: each for position, each in self._asked.items() if position >= first_open}
-        asked, most = self._asked.setdefault(call.position, _Asked(now, ledger.done)), ledger.policy.stage.max_wait
+        self._note_whose(evidence)
+        asked = self._asked.setdefault(call.position, _Asked(now, ledger.done))
+        most = ledger.policy.of_step(call.failed_step).stage.max_wait
         if now + seconds - asked.at <= most:
             if self.waiting is None:
                 level = "warning" if seconds >= 1 else "debug"
@@ -92,6 +94,7 @@ class Setbacks:
 
     def skip_unless_outage(self, call: Bundle, evidence: Evidence) -> Verdict:
         ledger = self._ledger
+        self._note_whose(evidence)
         self._note_successes()
         if call.position in self._given_last_try:
             self._given_last_try.remove(call.position)
@@ -143,6 +146,11 @@ class Setbacks:
         if due < math.inf:
             self._timer.set(max(due - now, 0.001))
 
+    def _note_whose(self, evidence: Evidence) -> None:
+        """Fused stages wait together."""
+        if self._ledger.policy.fused:
+            self._name = f"stage {evidence.failure.stage}"
+
     def _note_successes(self) -> None:
         if not self._failures or self._ledger.done == self._done:
             return
@@ -163,7 +171,7 @@ class Setbacks:
 
     def _run_undecided_again(self) -> None:
         undecided, self.undecided = self.undecided, []
-        self._ledger.skipped_calls -= len(undecided)
+        self._ledger.skipped_calls.subtract(call.failed_step for call, _ in undecided)
         for call, _ in undecided:
             if not call.dropped:
                 self._ledger.reruns.add(call)

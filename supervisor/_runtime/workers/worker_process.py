@@ -112,7 +112,8 @@ class WorkerProcess(ChildProcess):
         chunks = [items.pack(chunk) for chunk in bundle.items]
         allowance = self._ledger.allowance_for(bundle)
         calls, attempt, after_failure = bundle.calls, bundle.attempt, lane.after_failure
-        self._send((protocol.BUNDLE, lane.index, bundle.id, chunks, calls, origins, attempt, allowance, after_failure))
+        rest = allowance, after_failure, (bundle.step, bundle.failed_step)
+        self._send((protocol.BUNDLE, lane.index, bundle.id, chunks, calls, origins, attempt, *rest))
 
     def resume(self, lane: Lane, allowance: int) -> None:
         self._send((protocol.RESUME, lane.index, allowance))
@@ -234,6 +235,21 @@ class WorkerProcess(ChildProcess):
         item = min((self._item_in(lane) for lane in busy if lane.bundles[0].calls), default=None)
         return state, item, self.worker.calls_done + sum(lane.bundles[0].done for lane in busy)
 
+    @property
+    def step(self) -> int:
+        """Of several stages that it runs, the one that it is in."""
+        return 0
+
+    def seconds_in(self, step: int) -> float:
+        return 0.0
+
+    def name_of_step(self, step: int) -> str:
+        return self.spec.stage or ""
+
+    def last_item(self) -> bytes:
+        """The pickle of what a later step was last given."""
+        return b""
+
     def held(self) -> dict[str, Any]:
         """What it knows better of its call than its bundle tells."""
         return {}
@@ -302,7 +318,7 @@ class WorkerProcess(ChildProcess):
         if message[0] == protocol.MARKS:
             self.marks[message[1]].hear(*message[2:])
         elif message[0] == protocol.MARK_NAME:
-            self.marks[message[1]].names.append((message[2], self.spec.stage or "", hide(message[3])))
+            self.marks[message[1]].names.append((message[2], self.name_of_step(message[4]), hide(message[3])))
         elif message[0] in (protocol.ACKNOWLEDGES, protocol.EXHAUSTED):
             self._listener.on_news(self, message)
         else:

@@ -1,9 +1,11 @@
 """The processes of one stage: starting them, and replacing those that go."""
 
 import fcntl
+import operator
 import os
+import pickle
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,6 +21,7 @@ from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.lifecycle import State
 from supervisor._core.options import NO_RETRIES_FOR_GENERATORS, NO_UNBATCH_FOR_GENERATORS, environments_of
+from supervisor._core.report import Totals
 from supervisor._runtime.group.evidence import evidence_of
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
@@ -27,7 +30,7 @@ from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._runtime.workers.call_failures import CallFailures
-from supervisor._runtime.workers.counting import OnMarks
+from supervisor._runtime.workers.counting import Marked, OnMarks
 from supervisor._runtime.workers.routing import Routing
 from supervisor._runtime.workers.setbacks import Setbacks
 from supervisor._runtime.workers.stage_memory import StageMemory
@@ -76,7 +79,9 @@ class WorkerSet:
         self._routing = (
             Routing(ledger, feed, self.processes) if isinstance(feed := ledger.feed, RoutedBacklog) else None
         )
-        self._failures = CallFailures(group, ledger, self.setbacks, on_verdict)
+        self._failures = CallFailures(group, ledger, self.setbacks, on_verdict, self._note_marks)
+        self.totals = Totals()  # of this run, if it has several stages
+        self.seconds_by_step = defaultdict[int, float](float)  # of its processes that have ended
         self._renewed: set[WorkerProcess] = set()  # which are to go, but not to shed their memory
         if ledger.policy.role in (Role.STAGE, Role.CALL_SINK):
             ledger.on_calls_done = self._on_calls_done
@@ -84,6 +89,7 @@ class WorkerSet:
         self._refused: set[int] = set()  # whose start is to be tried again
         self._has_started = self._is_dismissed = False
         self._update: bytes | None = None
+        self._updates: Sequence[bytes | None] = ()  # that it is made of
         self._preloader: Preloader | None = None
         self._kept_code: dict[str, int] = {}  # the descriptor of what `kept_code` shares
         group.on_stop.append(self._close_kept_code)
@@ -173,8 +179,12 @@ class WorkerSet:
         elif not process.ready.is_set():
             process.stop()
 
-    def begin_pass(self, update: bytes | None) -> None:
-        """`update` is the stage's code as it now is, unless that is as it was at the start."""
+    def begin_pass(self, *updates: bytes | None) -> None:
+        """Each is the code of one of its stages as it now is, unless that is as it was at the start."""
+        update = updates[0]
+        if len(updates) > 1:
+            is_same = all(map(operator.is_, updates, self._updates or [None] * len(updates)))
+            update, self._updates = self._update if is_same else pickle.dumps(updates), updates
         for process in self.processes.values():
             process.begin_pass(None if update is self._update else update)
         self._update = update
@@ -277,10 +287,15 @@ class WorkerSet:
     def _on_calls_done(self, lane: Lane, bundle: Bundle, first: int) -> None:
         process = self.processes[lane.worker.index]
         if process.marks and (marked := process.marks[lane.index].take(bundle)):
-            marked.add_to(self._group.findings.totals)
-            self.on_marks(bundle, marked)
+            self._note_marks(bundle, marked)
         if any(process.traits):
             self.memory.note_calls(process, bundle, first)
+
+    def _note_marks(self, bundle: Bundle, marked: Marked) -> None:
+        marked.add_to(self._group.findings.totals)
+        if self.spec.fused:
+            marked.add_to(self.totals)
+        self.on_marks(bundle, marked)
 
     def on_bundle_end(self, process: WorkerProcess) -> None:
         worker, limit = process.worker, self.ledger.policy.stage.recycle_above
@@ -300,7 +315,7 @@ class WorkerSet:
             if sort == protocol.ASKED_TO_WAIT or (
                 is_of_an_item
                 and lane.bundles
-                and self.ledger.would_go_on(lane.bundles[0], may_retry=sort == protocol.RETRIED)
+                and self.ledger.would_go_on(lane.bundles[0], process.step, may_retry=sort == protocol.RETRIED)
             ):
                 log_failure("warning", evidence.failure, " as the run was stopping")
             else:
@@ -318,8 +333,8 @@ class WorkerSet:
         self.timeouts.watch_suspended()
 
     def on_death(self, process: WorkerProcess, evidence: Evidence) -> None:
-        hang, survives = self.timeouts.hung.pop(process, None), self.ledger.policy.survives_deaths
-        self._failures.on_death(process, evidence, hang, survives=survives, has_started=self._has_started)
+        hang = self.timeouts.hung.pop(process, None)
+        self._failures.on_death(process, evidence, hang, has_started=self._has_started)
 
     def on_end(self, process: WorkerProcess) -> None:
         worker = process.worker
@@ -330,6 +345,8 @@ class WorkerSet:
                     self.ledger.salvage(lane, time.monotonic())
             self.ledger.remove(worker, time.monotonic())
         del self.processes[worker.index]
+        for step in range(len(self.spec.fused)):
+            self.seconds_by_step[step] += process.seconds_in(step)
         self._renewed.discard(process)
         self.memory.note_end(process)
         if self._routing is not None:

@@ -1,6 +1,6 @@
 """What a worker set's processes are to be, beside what its stage's options say, and how they start."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from supervisor._runtime.group.group import Group
@@ -30,10 +30,15 @@ class Backend:
 class WorkerSpec:
     names: list[str]  # of its processes
     stage: str | None = None  # as reports name it
+    fused: Sequence[str] = ()  # the names of all its stages, if it has several
     assignment: bytes  # pickled
     fds: Mapping[str, int] = field(default_factory=dict)
     backend: Backend = field(default_factory=Backend)
     longest_timeout: float | None = None  # of any stage: for a process that a signal has stopped
+
+    @property
+    def stages(self) -> Sequence[str]:
+        return self.fused or [self.stage or ""]
 
 
 def worker_names(count: int, first: int = 0) -> list[str]:

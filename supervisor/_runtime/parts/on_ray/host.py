@@ -19,7 +19,7 @@ from supervisor._child.on_ray.actor import Worker
 from supervisor._child.on_ray.messages import DIED, GUEST, RECALL, RECALL_NOTED, STACKS, STEPS, RayTarget
 from supervisor._child.on_ray.outbox import Mail, Outbox
 from supervisor._child.parts.part import COPIED_FOLDERS, SCRATCH_FOLDER
-from supervisor._child.parts.step_page import StepPage, create_step_file
+from supervisor._child.workers.fused.step_page import StepPage, create_step_file
 from supervisor._core.failure.blame import Evidence
 from supervisor._runtime.group.background import Background
 from supervisor._runtime.group.child_process import ChildProcess

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from supervisor._child.on_ray.messages import DIED, GUEST, STEPS
-from supervisor._child.parts.step_page import StepPage
+from supervisor._child.workers.fused.step_page import StepPage
 from supervisor._core.failure.blame import Evidence
 from supervisor._core.report import Kind
 from supervisor._runtime.loop.descriptors import Descriptors

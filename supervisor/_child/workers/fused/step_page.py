@@ -1,16 +1,20 @@
-"""Memory in which a part's worker shows where it is, so that the supervisor knows even of one that is dead or stuck.
+"""Memory in which a worker of several stages shows where it is, so that the supervisor knows even once it is dead.
 
-A part's *steps* are its stages, numbered from 0, and then its sink. Only the worker writes.
+Its *steps* are its stages, numbered from 0, and for a part then its sink. Only the worker writes.
 """
 
 import marshal
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from supervisor._child.parts.part import CallId
 from supervisor._core.limits import KIB, MIB
-from supervisor._wire import linux
+from supervisor._wire import linux, pickling, shipping
+
+# Its step, the number of its first line or row, how many calls of that line came before, and its items.
+# It is the same whenever the part runs.
+CallId = tuple[int, int, int, int]
 
 STEP = 0
 NUMBER = 1  # of the line or row that the call's item comes from, within the part
@@ -83,6 +87,24 @@ class StepPage:
         if (size := len(pickled)) <= _KEPT_SPACE:
             self._kept[:size] = pickled
         self.words[KEPT_SIZE] = size if size <= _KEPT_SPACE else 0
+
+    def keeper_of_values(self) -> Callable[[object, int], None]:
+        """Gives what shows a step with its item. That is pickled in place, so a large one is copied only once."""
+        memory: Any = self._memory
+        words, start, pickler = self.words, self._part_end, shipping.Pickler(memory, pickling.PROTOCOL)
+
+        def keep(item: object, step: int) -> None:
+            words[KEPT_SIZE] = 0
+            memory.seek(start)
+            try:
+                pickler.dump(item)
+                words[KEPT_SIZE] = memory.tell() - start
+            except Exception:  # it need have no pickle, since it never leaves the process
+                pass
+            pickler.memo = {}
+            words[STEP] = step
+
+        return keep
 
 
 def create_step_file(steps: int) -> int:
