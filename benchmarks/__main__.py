@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import calls, command, corpus, failing, loaders, ranges, scaling, starting, throughput
 from benchmarks.contenders import PEERS
+from benchmarks.parts import sizes
 from benchmarks.workloads import WORKLOADS
 
 MEASURES = {
@@ -19,6 +20,7 @@ MEASURES = {
     "command-records": command.measure_records,
     **{f"corpus-{suffix}": partial(corpus.measure, suffix) for suffix in ("zst", "gz")},
     "corpus-memory": corpus.measure_memory,
+    "parts-sizes": sizes.measure,
     "scaling": scaling.measure,
     "capacity": scaling.measure_capacity,
     "sleepers": scaling.measure_sleepers,

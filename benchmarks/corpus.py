@@ -1,4 +1,4 @@
-"""Cleaning a corpus of compressed shards row by row, beside peers that take a whole shard at a time."""
+"""Cleaning a corpus of compressed shards in parts and by rows, beside peers that take a whole shard at a time."""
 
 import json
 import random
@@ -49,14 +49,14 @@ def digest(rows):
 
 
 def rows_in(folder):
-    for path in folder.iterdir():
+    for path in folder.glob("[!.]*"):
         with open_shard(path, "rt") as lines:
             yield from map(json.loads, lines)
 
 
 def measure(suffix, options):
-    def rate(command):
-        sink = f'jsonl = "out/{{n}}.jsonl.{suffix}", shard_rows = {ROWS}'
+    def rate(command, name="{part}-{n}"):
+        sink = f'jsonl = "out/{name}.jsonl.{suffix}", shard_rows = {ROWS}'
         prepare(folder, source='jsonl = "in/*"', call="clean", sink=sink)
         took = seconds(command, folder)
         assert digest(rows_in(folder / "out")) == expected
@@ -69,9 +69,8 @@ def measure(suffix, options):
                 file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in corpus(seed))
         expected = digest(row for row in map(corpus_work.clean, rows_in(folder / "in")) if isinstance(row, dict))
         peers = {peer: [sys.executable, "corpus_work.py", peer, suffix] for peer in ("Pool", "datatrove")}
-        figures = interleave(
-            {key: partial(rate, each) for key, each in {"supervisor": RUN, **peers}.items()}, options.rounds
-        )
+        runs = {key: partial(rate, each) for key, each in {"supervisor": RUN, **peers}.items()}
+        figures = interleave(runs | {"supervisor by rows": partial(rate, RUN, "{n}")}, options.rounds)
     for label, values in figures.items():
         show(f"{label}, {suffix}", values, "rows/s", f"supervisor / this: {ratio(figures['supervisor'], values)}")
     return figures

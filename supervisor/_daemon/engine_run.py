@@ -19,7 +19,7 @@ from supervisor._runtime.pipeline.engine import Engine
 from supervisor._state.report_file import save_report
 from supervisor._wire.frames import Message
 
-_PULSE_SECONDS = 1.0
+_PULSE_SECONDS = 1.0  # for each thousand workers
 
 
 class AllSkipped(Exception):
@@ -101,8 +101,8 @@ class EngineRun(ProcessRun):
         self._stalls.watch()
         if self._in_flight is not None:
             self._in_flight.wake()
-        if not self._pulse.is_set:
-            self._pulse.set(_PULSE_SECONDS)
+        if not self._pulse.is_set and self.engine is not None:
+            self._pulse.set(_PULSE_SECONDS * (1 + sum(each.size for each in self.engine.worker_sets) // 1000))
 
     def _on_pulse(self) -> None:
         """Rates are taken between samples, so there have to be some before anyone asks."""

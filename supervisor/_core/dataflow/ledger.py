@@ -37,6 +37,7 @@ class Ledger:
         self.batches = Batches()
         self.generator = False  # known once a worker has loaded the callable
         self.single_calls = self._serves_requests or policy.round_robin or policy.counts_singly or policy.routes
+        self.may_hold_results = True  # a lane that is silent
         self.downstream_pace = 0.0  # seconds that the rest of the pipeline needs per result
         self.next_source_index: int | None = None  # set for the source, which numbers its results
         self.skips_freely = False  # if at all: the items have been charged before
@@ -137,6 +138,7 @@ class Ledger:
     def admit(self, worker: Worker, *, is_generator: bool, takes_long_bundles: bool = True) -> None:
         self.generator = is_generator
         self.single_calls |= not takes_long_bundles
+        self.may_hold_results = takes_long_bundles or is_generator
         self.lanes.add(worker)
 
     def has(self, worker: Worker) -> bool:

@@ -11,7 +11,7 @@ class Lookout:
 
     @property
     def needs_tick(self) -> bool:
-        return any(
+        return self._ledger.may_hold_results and any(
             not lane.waiting and (lane.watch is not Watch.DORMANT or self._should_recall(lane))
             for lane in self._ledger.lanes.busy
         )
@@ -20,7 +20,9 @@ class Lookout:
         """Fetch results that wait behind a slow call, and take back the calls queued behind it."""
         ledger = self._ledger
         self._ticks += 1
-        for lane in () if self._ticks % ledger.policy.stretch else list(ledger.lanes.busy):
+        for lane in (
+            () if self._ticks % ledger.policy.stretch or not ledger.may_hold_results else list(ledger.lanes.busy)
+        ):
             if not lane.bundles or lane.waiting:
                 continue
             if lane.watch is Watch.HEARD:

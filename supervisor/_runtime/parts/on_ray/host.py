@@ -36,7 +36,7 @@ from supervisor._wire import page, protocol
 from supervisor._wire.frames import Message, frame
 
 _GRACE = 24 * 3600.0  # it is for the supervisor to lose patience
-_SECONDS_BETWEEN_COUNTS = 2.0
+_SECONDS_BETWEEN_COUNTS = 2.0  # for each hundred workers before this one
 
 
 class Host:
@@ -124,7 +124,7 @@ class _Guest(ChildProcess):
         while not self.ended.is_set():
             self._tell_counts()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.ended.wait(), _SECONDS_BETWEEN_COUNTS)
+                await asyncio.wait_for(self.ended.wait(), _SECONDS_BETWEEN_COUNTS * (1 + self.spec.index // 100))
         self.group.close()
         await self.group.wait_closed()
         shutil.rmtree(scratch, ignore_errors=True)
