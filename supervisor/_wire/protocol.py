@@ -129,7 +129,7 @@ class Sample(NamedTuple):
 
     stack: str = ""  # of the main thread
     threads: str = ""
-    calls: int = 0  # the collectives that it has begun
+    calls: int = 0  # changes with each collective that it begins
     groups: tuple[str, ...] = ()  # the names of its process groups
     timeout: float | None = None  # the shortest of theirs
     pending: tuple[str, str] | None = None  # a collective that it waits for, and its group, as far as those are known

@@ -17,23 +17,36 @@ def with_groups(sample: Sample) -> Sample:
             calls += group._get_sequence_number_for_group()
         with suppress(AttributeError, IndexError, RuntimeError):
             timeouts.append(group._get_backend(group._device_types[-1]).options._timeout.total_seconds())
-    names = tuple(each.group_name for each in groups)
-    return sample._replace(calls=calls, groups=names, timeout=min(filter(None, timeouts), default=None))
+    # The groups' own counts leave out NCCL's sends, and a group's second backend.
+    counts = [each for dump in _recorders() for each in _counts_in(dump)] if groups else []
+    return sample._replace(
+        calls=calls + sum(int(each["last_enqueued_collective"]) for each in counts),
+        groups=tuple(each.group_name for each in groups),
+        timeout=min(filter(None, timeouts), default=None),
+        has_record=bool(counts),
+    )
 
 
-def with_record(sample: Sample) -> Sample:
-    """From the flight recorders, of which NCCL has its own. To read one takes 25 ms, and NCCL's asks the GPU."""
-    c10d = getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
-    for dump in filter(None, (getattr(c10d, name, None) for name in ("_dump_nccl_trace", "_dump_fr_trace"))):
-        counts = pickle.loads(dump(includeCollectives=False, includeStackTraces=False)).get("pg_status", {}).values()
-        sample = sample._replace(has_record=sample.has_record or bool(counts))
+def with_pending(sample: Sample) -> Sample:
+    """To read a flight recorder's entries takes 25 ms, and NCCL's asks the GPU."""
+    for dump in _recorders():
         # Collectives may end out of order, so the counts can only rule one out.
-        if any(int(each["last_enqueued_collective"]) > int(each["last_completed_collective"]) for each in counts):
+        if any(int(it["last_enqueued_collective"]) > int(it["last_completed_collective"]) for it in _counts_in(dump)):
             for entry in pickle.loads(dump(includeCollectives=True, includeStackTraces=False)).get("entries", ()):
                 if not entry["retired"] and entry["process_group"][0] in sample.groups:
                     name = entry["profiling_name"].partition(":")[2].partition(" ")[0]
                     return sample._replace(pending=(name, entry["process_group"][0]))
     return sample
+
+
+def _recorders() -> list[Any]:
+    """NCCL has its own."""
+    c10d = getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
+    return [dump for name in ("_dump_nccl_trace", "_dump_fr_trace") if (dump := getattr(c10d, name, None))]
+
+
+def _counts_in(dump: Any) -> list[Any]:
+    return list(pickle.loads(dump(includeCollectives=False, includeStackTraces=False)).get("pg_status", {}).values())
 
 
 def _process_groups() -> list[Any]:

@@ -40,9 +40,9 @@ class Sampler:
             self._has_read_record = False
             return sample
         if not afresh and (self._has_read_record or time.monotonic() < self._next_reading):
-            return sample._replace(pending=last.pending, has_record=last.has_record)
+            return sample._replace(pending=last.pending)
         self._has_read_record, began = True, time.thread_time()
-        sample = collectives.with_record(sample)
+        sample = collectives.with_pending(sample)
         self._next_reading = time.monotonic() + _REST_PER_READING * (time.thread_time() - began)
         return sample
 

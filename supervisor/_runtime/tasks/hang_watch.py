@@ -34,6 +34,7 @@ class HangWatch:
         self._shared = Ages()
         self._heard = Age.BRIEF
         self._last_stacks = ""
+        self._inspecting = asyncio.Lock()  # a process has one file for its answers
 
     async def run(self) -> NoReturn:
         inspected = 0
@@ -59,7 +60,8 @@ class HangWatch:
 
     async def survey(self, *, native: bool) -> list[Whereabouts]:
         """With `native`, py-spy looks at one of those that stand in the same place."""
-        await asyncio.gather(*(each.inspect() for each in self._ranks))
+        async with self._inspecting:
+            await asyncio.gather(*(each.inspect() for each in self._ranks))
         found = {each: each.whereabouts() for each in self._ranks}
         if native:
             firsts = {(it.state, it.spot.stack or each, *it.workers): each for each, it in reversed(found.items())}
@@ -110,7 +112,7 @@ class HangWatch:
         if not (quiet := self._age(self._quiet.seconds)):
             return Ages()
         living = [each for each in self._ranks if not each.ended.is_set()]
-        waits = [each.progress.still.seconds for each in living if each.whereabouts().state == "waiting"]
+        waits = [each.progress.seconds_in_call for each in living if each.whereabouts().state == "waiting"]
         # Copies of a server are idle whenever there is nothing to do.
         is_one_job = self._spec.hang_timeout or all(each.progress.sample.groups for each in living)
         idle = min((each.progress.idle.seconds for each in living), default=0) if is_one_job else 0

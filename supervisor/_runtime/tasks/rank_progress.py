@@ -48,6 +48,11 @@ class RankProgress:
         self._seen_from_outside, self._workers = hide(seen_from_outside) if self.is_asked else "", workers
 
     @property
+    def seconds_in_call(self) -> float:
+        """Where the backend counts no collectives, a loop of them has the same stack too, but it is not idle."""
+        return (self.idle if self.sample.groups and not self.sample.calls else self.still).seconds
+
+    @property
     def holds_gil(self) -> bool:
         """One that has answered for most of its wait may only be short of a processor."""
         patience = min(max(_LEAST_SILENCE, self.still.seconds / 2), _MOST_SILENCE)
