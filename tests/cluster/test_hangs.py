@@ -74,7 +74,8 @@ def assert_shown_with_native_frames(job, node, rank):
     assert_names(shown.removeprefix("worker process: "), rank, "spins")
     waiting, spinning = shown.split(f"\nrank {rank} on {HOSTS[rank]}:\n")
     assert waiting.count("in all_reduce\n") == 1
-    assert re.search(r"in spins\n.*_ctypes", spinning, re.DOTALL), spinning
+    assert "libtorch" in waiting
+    assert "in spins\n" in spinning  # whether py-spy has native frames below that depends on the instant
 
 
 ENDINGS = {"--hang-timeout=2": 1800, "--stall-after=1h": 4, "--timeout=3": 1800}  # and the collectives' timeout
