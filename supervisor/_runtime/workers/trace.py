@@ -49,10 +49,11 @@ class Trace:
         return now >= self._counted_at + _COUNTING_SECONDS
 
     def add_counters(self, now: float, counters: Mapping[tuple[str, str], int]) -> None:
-        """By stage and name."""
+        """By stage and name. Each event has all of its stage's, as Chrome's viewer shows only those of the first."""
         self._counted_at = now
-        for (stage, name), value in counters.items() - self._counters.items():
-            self._add({"ph": "C", "name": f"stage {stage}", "args": {name: value}}, stage, now)
+        for stage in {stage for (stage, _), _ in counters.items() - self._counters.items()}:
+            values = {name: value for (of, name), value in counters.items() if of == stage}
+            self._add({"ph": "C", "name": f"stage {stage}", "args": values}, stage, now)
         self._counters = dict(counters)
 
     def add_root_cause(self, failure: Failure, at: float) -> None:

@@ -54,7 +54,7 @@ def test_every_call_of_every_sort_is_there_once(tmp_path):
     assert sorted(each["args"]["item"] for each in of(events, "call") if each["name"] == "abs") == list(range(2000))
     assert {each["track"] for each in of(events, "start")} == {each.name for each in pipeline.report.processes}
     assert of(events, "wait")
-    assert any(each["name"] == "stage abs" and "queued" in each["args"] for each in events)
+    assert {tuple(each["args"]) for each in events if each["name"] == "stage abs"} == {("queued", "workers")}
     in_turn = sorted(
         (each["ts"], each["dur"]) for each in events if each["ph"] == "X" and each["track"] == "worker process 0"
     )
