@@ -85,7 +85,11 @@ class Step:
         self._page.keep(pickled)
         words[NUMBER], words[EARLIER], words[ITEMS], words[ATTEMPT], words[STEP] = number, earlier, 1, 0, self._place
         try:
-            result = self._finished(self._work.call(item))
+            result = self._work.call(item)
+            if type(result) is not dict or forks.is_fork or stopper.delivered:
+                result = self._finished(result)
+            elif self._encode is not None:
+                result = self._encode(result)
         except BaseException as error:
             self._take(item, pickled, number, 1, error)
             return
