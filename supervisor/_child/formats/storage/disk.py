@@ -34,12 +34,12 @@ class Disk(Storage):
 
     def write(self, path: str, data: bytes) -> None:
         _make_folder_for(path)
-        with open(spare := _spare_for(path), "wb") as file:
+        with open(spare := _own_spare_for(path), "wb") as file:
             file.write(data)
         self.put(spare, path)
 
     def create(self, path: str, data: bytes) -> bool:
-        self.write(spare := _spare_for(f"{path}.{os.urandom(8).hex()}"), data)
+        self.write(spare := _own_spare_for(path), data)
         try:
             os.link(spare, path)  # which is atomic on NFS too
         except FileExistsError:
@@ -79,6 +79,11 @@ def _folder_of(path: str) -> str:
 
 def _spare_for(path: str) -> str:
     return os.path.join(_folder_of(path), f".{os.path.basename(path)}.new")
+
+
+def _own_spare_for(path: str) -> str:
+    """Another process may be writing the same file."""
+    return _spare_for(f"{path}.{os.urandom(8).hex()}")
 
 
 def _make_folder_for(path: str) -> None:
