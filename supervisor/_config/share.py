@@ -27,7 +27,7 @@ def share_of(spelled: str, variables: Mapping[str, str]) -> Share:
     if (found := re.fullmatch(r"(\d+)/(\d+)|auto(?:/(\d+))?", spelled.strip(), re.ASCII)) is None:
         raise ValueError(f"it must be such as 3/16, or auto, not {spelled!r}")
     if found[1] is None:
-        share = _from_scheduler(variables, found[3] and int(found[3]))  # type: ignore[arg-type]
+        share = _from_scheduler(variables, int(found[3]) if found[3] else None)
     else:
         share = Share(int(found[1]), int(found[2]))
     if not 1 <= share.total <= MOST_SHARES:
@@ -46,8 +46,10 @@ def _from_scheduler(variables: Mapping[str, str], total: int | None) -> Share:
     if "SLURM_ARRAY_TASK_ID" in variables:
         task, array = number("SLURM_ARRAY_TASK_ID"), variables.get("SLURM_ARRAY_JOB_ID")
         if total is not None:
-            return Share(task % max(total, 1) + 1, total, array, task)
+            return Share(task % max(total, 1), total, array, task)
         count, first, last = (number(f"SLURM_ARRAY_TASK_{each}") for each in ("COUNT", "MIN", "MAX"))
+        if last - first + 1 == count:  # as auto/N has it, so that a task can be run again with that
+            return Share(task % max(count, 1), count, array, task)
         # Slurm does not list the ids of an array such as 1,4,9, and calls its step 1.
         step = (last - first) or 1 if count <= 2 else number("SLURM_ARRAY_TASK_STEP", 1) or 1
         is_even = first + (count - 1) * step == last

@@ -37,9 +37,11 @@ def slurm_variables(task, ids, step=1):
 def test_every_way_of_counting_covers_the_job():
     for ids, step in ((range(4), 1), (range(1, 5), 1), (range(10, 30, 5), 5), ([3, 7], 1), ([5], 1)):
         shares = [share_of("auto", slurm_variables(task, ids, step))[:2] for task in ids]
-        assert shares == [(number, len(ids)) for number in range(1, len(ids) + 1)]
+        assert sorted(shares) == [(number, len(ids)) for number in range(1, len(ids) + 1)]
     assert share_of("auto", slurm_variables(4, [1, 4, 9]))[:2] == (None, 3)
-    assert share_of("auto/16", slurm_variables(3, [3, 7]))[:2] == (4, 16)
+    for ids in (range(16), range(1, 17)):  # a task that is run again has the share that it had
+        assert share_of("auto", slurm_variables(3, ids))[:2] == (3, 16)
+    assert share_of("auto/16", slurm_variables(3, [3, 7]))[:2] == (3, 16)
     assert share_of("auto/4", {"JOB_COMPLETION_INDEX": "0"})[:2] == (1, 4)
     assert (
         share_of("auto", {"JOB_COMPLETION_INDEX": "3", "JOB_COMPLETIONS": "4"})[:2] == share_of("0/4", {})[:2] == (4, 4)
@@ -74,9 +76,9 @@ def test_a_failed_share_stops_the_others_and_is_the_first_cause_everywhere(corpu
     wait_until(corpus.calls)
     (overlapping,) = endings(start_share(corpus, "1/2"))
     assert (overlapping[0], "share 3/3 is running" in overlapping[1]) == (2, True)
-    failed, stopped = endings(start_share(corpus, "auto", **slurm_variables(1, range(3))), waiting)
+    failed, stopped = endings(start_share(corpus, "auto", **slurm_variables(2, range(3))), waiting)
     assert (failed[0], stopped[0], "share 2/3 has failed" in stopped[1]) == (1, 1, True)
-    (late,) = endings(start_share(corpus, "auto", **slurm_variables(0, range(3))))
+    (late,) = endings(start_share(corpus, "auto", **slurm_variables(1, range(3))))
     assert (late[0], "KeyError: 15" in late[1], corpus.shards()) == (1, True, {})
     corpus.env["STATE_DIRECTORY"] = str(corpus.root / "of another machine")
     assert [each["outcome"] for each in whole_job(corpus)["shares"]] == ["stopped", "failed", "stopped"]
