@@ -1,11 +1,14 @@
 """Stages with a `batch_format`, by rows and in parts."""
 
+import threading
+
 import numpy
 import pyarrow.compute
 import pyarrow.parquet
 import pytest
 
 from supervisor import DROP, Pipeline, Stage, current, read, write
+from supervisor._child.formats.tables.converting import on_tables, table_returned
 
 BIG = 2**60 + 1
 TABLE = pyarrow.table(
@@ -89,3 +92,21 @@ def test_what_is_no_table_is_named():
         list(pipeline.stream([{"n": 1}]))
     with Pipeline(Stage(len, batch=2, batch_format="arrow")) as pipeline, pytest.raises(ValueError, match="column 'n'"):
         list(pipeline.stream([{"n": 1}, {"n": "text"}]))
+
+
+@pytest.mark.parametrize("batch_format", ["numpy", "pandas"])
+def test_whole_numbers_among_nulls_stay_whole_within_lists_and_structs(batch_format):
+    pytest.importorskip(batch_format)
+    rows = [{"list": [BIG, None], "struct": {"n": BIG}}, {"list": [1, 2], "struct": {"n": None}}]
+    assert table_returned(on_tables(lambda table: table, batch_format)(rows)).to_pylist() == rows
+
+
+def test_a_text_is_no_column():
+    with pytest.raises(TypeError, match="each column must be an array"):
+        table_returned({"text": "abc"})
+
+
+def test_a_row_that_has_no_pickle_does_not_hide_why_its_table_fails():
+    pipeline = Pipeline(Stage(lambda _: {"n": threading.Lock()}), Stage(with_arrow, batch=2, batch_format="arrow"))
+    with pytest.raises(ValueError, match="the rows do not make a table"):
+        pipeline.run(read.parquet("in.parquet"), write.jsonl("out/{part}.jsonl"))

@@ -43,7 +43,7 @@ class ListStep(_Gathering):
 
     def _take_list(self, items: list[Any], kept: Kept) -> bool:
         self._calls_items = kept
-        return self._take(items, pickle_of(kept) if all(each for _, each in kept) else b"", kept[0][0], len(items))
+        return self._take(items, _pickle_of_all(kept), kept[0][0], len(items))
 
     def _afresh(self, argument: Any, pickled: bytes) -> Any:
         return [pickle.loads(each) for _, each in self._calls_items] if pickled else argument
@@ -102,7 +102,7 @@ class TableStep(_Gathering):
 
     def _take_items(self) -> None:
         items, kept, self._items, self._kept_items = self._items, self._kept_items, [], []
-        self._take(items, pickle_of(kept), kept[0][0], len(items))
+        self._take(items, _pickle_of_all(kept), kept[0][0], len(items))
 
     def _take_tables(self) -> None:
         import pyarrow
@@ -120,6 +120,8 @@ class TableStep(_Gathering):
     def _kept(self, call: CallId, argument: Any, pickled: bytes) -> Kept:
         if pickled:
             return pickle.loads(pickled)  # type: ignore[no-any-return]
+        if type(argument) is list:
+            return ()
         return [(call[1] + at * self.has_rows_in_order, pickle_of(row)) for at, row in enumerate(argument.to_pylist())]
 
     def _as_passed_on(self, result: Any) -> Any:
@@ -140,3 +142,7 @@ class TableStep(_Gathering):
                 self._taker.push(row, call[1])
         else:
             self._taker.push_table(result, call[1])
+
+
+def _pickle_of_all(kept: Kept) -> bytes:
+    return pickle_of(kept) if all(each for _, each in kept) else b""

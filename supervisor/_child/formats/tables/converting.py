@@ -65,10 +65,23 @@ def _array_of(column: Any) -> Any:
         return values.reshape(len(column), column.type.list_size, *values.shape[1:])
     if column.null_count and (pyarrow.types.is_integer(column.type) or pyarrow.types.is_floating(column.type)):
         return numpy.ma.array(_array_of(column.fill_null(0)), mask=_array_of(column.is_null()))
+    if _has_whole_numbers_among_nulls(column):
+        return numpy.fromiter(column.to_pylist(), object, len(column))
     return column.to_numpy(zero_copy_only=False, writable=True)
 
 
+def _has_whole_numbers_among_nulls(column: Any) -> bool:
+    """At any depth."""
+    if pyarrow.types.is_struct(column.type):
+        return any(map(_has_whole_numbers_among_nulls, column.flatten()))
+    if isinstance(column, pyarrow.ListArray | pyarrow.LargeListArray | pyarrow.FixedSizeListArray):
+        return not pyarrow.types.is_map(column.type) and _has_whole_numbers_among_nulls(column.flatten())
+    return bool(column.null_count and pyarrow.types.is_integer(column.type))
+
+
 def _column_of(values: Any) -> Any:
+    if isinstance(values, str | bytes | Mapping):  # of which pyarrow would make a row for each letter or key
+        raise TypeError(f"with batch_format, each column must be an array, not {items.describe(values)}")
     values = values.numpy(force=True) if type(values).__module__ == "torch" else values
     if getattr(values, "ndim", 1) > 1:
         members = _column_of(values.reshape(-1, *values.shape[2:]))
@@ -82,4 +95,4 @@ def _as_frame(table: Any) -> Any:
 
     kinds = {each.type for each in table.columns if each.null_count and pyarrow.types.is_integer(each.type)}
     dtypes = {kind: pandas.api.types.pandas_dtype(str(kind).title().replace("Ui", "UI")) for kind in kinds}
-    return table.to_pandas(use_threads=False, ignore_metadata=True, types_mapper=dtypes.get)
+    return table.to_pandas(use_threads=False, ignore_metadata=True, types_mapper=dtypes.get, integer_object_nulls=True)
