@@ -9,12 +9,12 @@ from pathlib import Path
 from supervisor._child.formats.listing import Listing
 from supervisor._child.formats.parquet.parquet_folders import pattern_of
 from supervisor._child.formats.reading import STANDARD_STREAM, is_pattern
-from supervisor._child.formats.sinks.shards import NUMBER, PART, ShardNames
+from supervisor._child.formats.sinks.shards import PART, ShardNames
 from supervisor._child.formats.storage import is_address
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import SINKS, FileSink, Source
-from supervisor._config.patterns import split_pattern, would_match, would_reach
+from supervisor._config.patterns import example_shards, split_pattern, would_match, would_reach
 from supervisor._config.stores import check_addresses
 from supervisor._wire.named import suggestion
 
@@ -100,8 +100,8 @@ def _places_of(sink: FileSink, table: str, config: Config, pattern: str | None) 
         raise BadConfig(f"{table}: {sink.format} would not write what the name {path} says; {advice}")
     if is_address(path):
         return []
-    if PART in path:  # whose names are those of the source's files
-        return [Path(str(place).replace(PART, "part").replace(NUMBER, "00000"))]
+    if PART in path:
+        return [config.folder / each for each in example_shards(path, config.source.path if config.source else "")]
     places = [place]
     if sink.shard_rows:
         names = ShardNames(str(place))

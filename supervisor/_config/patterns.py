@@ -8,7 +8,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from supervisor._child.formats.listing import root_of
+from supervisor._child.formats.listing import has_wildcard, root_of
+from supervisor._child.formats.sinks.shards import NUMBER, PART
+from supervisor._child.parts.part_names import stem_for
+from supervisor._wire.notes import without_secrets
 
 Parts = tuple[str, ...]
 
@@ -52,9 +55,19 @@ def would_match(pattern: str, folder: Path, path: Path) -> bool:
 
 def would_reach(pattern: str, folder: Path, target: Path) -> bool:
     """Whether a file that matches would still do so in `target`, under its path below the pattern's root."""
+    return would_match(pattern, folder, target / _example_below_root(pattern))
+
+
+def example_shards(sink: str, source: str) -> list[str]:
+    """Paths that a sink may write. Parts are named after the files of `source`, so they may well match it."""
+    source = without_secrets(source)
+    files = ["part", os.path.basename(source), *([_example_below_root(source)] if has_wildcard(source) else [])]
+    return list(dict.fromkeys(sink.replace(NUMBER, "00000").replace(PART, stem_for(each, "", ())) for each in files))
+
+
+def _example_below_root(pattern: str) -> str:
     parts = Path(pattern[len(root_of(pattern)) :].lstrip("/")).parts
-    example = [_example_of(part) for part in parts if part != "**"] + ["x"] * (parts[-1:] == ("**",))
-    return would_match(pattern, folder, target.joinpath(*example))
+    return "/".join([_example_of(part) for part in parts if part != "**"] + ["x"] * (parts[-1:] == ("**",)))
 
 
 def _example_of(part: str) -> str:

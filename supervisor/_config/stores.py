@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from supervisor._child.formats.listing import Listing, has_wildcard
 from supervisor._child.formats.parquet.parquet_folders import pattern_of
-from supervisor._child.formats.sinks.shards import NUMBER
 from supervisor._child.formats.storage import StoreError, is_address, storage_of
 from supervisor._child.formats.storage.remote_file import Interrupted
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import FileSink, Source
+from supervisor._config.patterns import example_shards
 from supervisor._wire.notes import without_secrets
 
 
@@ -35,7 +35,7 @@ def check_addresses(config: Config, *, needs_input: bool) -> None:
         with _within(f"source: {source.format}"):
             listing = Listing(pattern_of(source.path) if source.format == "parquet" else source.path)
             for key, sink in sinks.items():
-                if listing.would_find(sink.path.replace(NUMBER, "00000")):
+                if any(map(listing.would_find, example_shards(sink.path, source.path))):
                     raise BadConfig(f"{key}: {sink.path} matches the source's {source.path!r}; write to another folder")
             if needs_input:
                 _check_input(

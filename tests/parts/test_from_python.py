@@ -146,3 +146,24 @@ def test_progress_goes_to_a_notebooks_cell_or_else_to_standard_error(corpus, mon
     assert ("3/3" in frames[-1], "30 done" in frames[-1]) == (True, True)
     code = "from supervisor import *\nPipeline(Stage(abs)).run(range(5), write.jsonl('five.jsonl'), progress=True)"
     assert "5/5" in run_script(corpus.folder, code).stderr
+
+
+@pytest.mark.parametrize("source", ["in/a.jsonl", "in/a*", "in/[ab].jsonl"])
+def test_no_shard_may_take_the_place_of_its_input(source):
+    with pytest.raises(ValueError, match=r"would overwrite the source|matches the source's"):
+        Pipeline().run(read.jsonl(source), write.jsonl("in/{part}.jsonl"))
+
+
+def test_a_folder_may_have_a_brace_in_its_name(corpus, monkeypatch):
+    os.mkdir("{x}")
+    monkeypatch.chdir("{x}")
+    Pipeline(Stage(jobs.same)).run(read.jsonl("../in/a*"), write.jsonl("out/{part}.jsonl"))
+    assert list(read.jsonl("out/a.jsonl")) == numbered(0, 10)
+
+
+def test_a_generator_may_ask_to_wait_before_its_first_result(corpus):
+    def twice(row):
+        yield from [jobs.ask_to_wait(row)] * 2
+
+    Pipeline(Stage(twice)).run(read.jsonl("in/*"), write.jsonl("out/{part}.jsonl"))
+    assert (corpus.numbers(), corpus.calls()) == (sorted(ALL * 2), ["asked"])

@@ -18,7 +18,7 @@ class Template:
     """A sink's path, which may have placeholders."""
 
     def __init__(self, path: str) -> None:
-        self.folder = os.path.dirname(path.partition("{")[0] if "{" in path else path)
+        self.folder = os.path.dirname(path.partition(PART)[0].partition(NUMBER)[0])
         self._name = path[len(self.folder) :].lstrip("/")
         self.is_deep = "/" in self._name
         self.hidden_folder = self.whole("." + re.sub(r"[{}]", "", self._name).replace("/", "_") + ".parts")

@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from contextlib import closing, suppress
 from typing import Any, Protocol
 
@@ -146,22 +146,29 @@ class Step:
             except BaseException as caught:
                 error = caught
             else:
-                yield from self._yielded(returned, call, argument, pickled)
-                return
+                if (error := (yield from self._yielded(returned, call, attempt, argument, pickled))) is None:
+                    return
         yield returned
 
-    def _yielded(self, generator: Any, call: CallId, argument: Any, pickled: bytes) -> Iterator[Any]:
+    def _yielded(
+        self, generator: Any, call: CallId, attempt: int, argument: Any, pickled: bytes
+    ) -> Generator[Any, None, BaseException | None]:
+        """Returns its error if that comes before any result, so that it may still run again."""
+        has_results = False
         counts: list[tuple[str, int]] = []  # which are not those of the calls that its results lead to
         with closing(_blocking(generator) if isinstance(generator, AsyncIterator) else generator) as results:
             while True:
-                self._show(call, 0, pickled)
+                self._show(call, attempt, pickled)
                 try:
                     if (result := next(results, _ENDED)) is _ENDED:
                         self._owner.pending_counts += counts
-                        return
+                        return None
                     result = self._finished(result)
                 except BaseException as error:
-                    self._next_attempt(error, 0, None, call, argument, pickled)
+                    if not has_results:
+                        return error
+                    self._next_attempt(error, attempt, None, call, argument, pickled)
+                has_results = True
                 counts += self._owner.pending_counts
                 self._owner.pending_counts.clear()
                 yield result
@@ -217,7 +224,7 @@ class Step:
             )
             self._owner.tell(Verdict.STOP, error, self._kept(call, argument, pickled))
         may_retry = isinstance(error, self._work.retry_on) and not self._is_tried_apart(call, error)
-        if verdict_on(self._policy, attempt, 0, may_retry=may_retry) is not Verdict.RETRY:
+        if asked_at is None or verdict_on(self._policy, attempt, 0, may_retry=may_retry) is not Verdict.RETRY:
             self._give_up(error, call, argument, pickled)
         self._owner.tell(Verdict.RETRY, error, self._kept(call, argument, pickled))
         self._wait(pause_before_retry(stage.retry_backoff, attempt + 1))
