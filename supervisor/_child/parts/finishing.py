@@ -19,6 +19,7 @@ def last_tasks(request: Request, *, has_dropped: bool, checks_source: bool) -> I
     tell(notes.MISSING, records.last_number, missing)
     if missing or committed.is_complete:
         return
+    records.publish(committed)  # or a share that is slow to do so would put a narrow shard over its widened one
     if has_dropped:
         in_order = sorted(parts.values(), key=lambda part: (part.path, part.name))
         yield Gather([part.dropped for part in in_order if part.dropped], committed.gathered)
@@ -45,11 +46,10 @@ def complete(request: Request, code: dict[str, int]) -> list[None]:
     committed = records.read()
     if not committed.is_complete or committed.code != code:
         records.add(is_complete=True, code=code)
-    was_replacing, committed.is_complete = bool(committed.replaces), True
+    committed.is_complete = True
     records.make_way(committed)
-    drafts = records.drafts()
-    if was_replacing:
-        records.give_names(shard for part in committed.parts.values() for shard in part.shards if shard.draft in drafts)
+    records.publish(committed)
     if request.share[1] == 1:  # else another share may be finishing too
-        records.remove_drafts(drafts.keys() - {draft for part in committed.parts.values() for draft in drafts_of(part)})
+        wanted = {draft for part in committed.parts.values() for draft in drafts_of(part)}
+        records.remove_drafts(records.drafts().keys() - wanted)
     return []

@@ -85,6 +85,12 @@ class DonePart(NamedTuple):
     totals: Sequence[tuple[str, str, str, int]]
     results: int
     skipped: int
+    stamp: str = ""  # of its commit. A state may still have the skips of an earlier one, as each share has its own
+
+    @property
+    def skipper(self) -> str:
+        """What a state has as the part of its skipped calls."""
+        return f"{self.name}/{self.stamp}" if self.stamp else self.name
 
 
 class Result(NamedTuple):

@@ -89,7 +89,7 @@ class Records:
         shards = list(shards)
         try:
             self.storage.move([(self.draft_path(each.draft), self.names.whole(each.name)) for each in shards])
-        except FileNotFoundError:  # two shares may both be completing the job
+        except FileNotFoundError:  # another share may be naming them too
             drafts, named = self.drafts(), self.shards()
             left = [each for each in shards if each.draft in drafts or named.get(each.name) != each.size]
             if len(left) == len(shards):
@@ -114,6 +114,12 @@ class Records:
             self.remove_shards(committed.replaces)
             self.add(replaces=[])
             committed.replaces = ()
+
+    def publish(self, committed: Committed) -> None:
+        """Whoever has committed a part may have been killed before its shards had their names."""
+        if not committed.replaces:
+            drafts = self.drafts()
+            self.give_names(each for part in committed.parts.values() for each in part.shards if each.draft in drafts)
 
 
 def new_draft(part: str) -> str:

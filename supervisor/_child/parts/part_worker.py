@@ -4,6 +4,7 @@ import os
 import pickle
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -134,12 +135,20 @@ class PartWorker:
         for step in self._steps:
             step.flush()
         self._write_dropped()
-        counts, shards = self.page.counts, self._sink.writer.shards
-        dropped = self._drafts.close(self._dropped_file) if self._dropped_file else None
-        totals = [(*key, total) for key, total in self._totals.items()]
+        counts = self.page.counts
         done = DonePart(
-            *(part.name, part.stem, identity_of(part.path), part.signature, part.span, part.parent),
-            *([call.id for call in part.skipped], shards, dropped, totals, counts[-2], self._skipped),
+            name=part.name,
+            stem=part.stem,
+            path=identity_of(part.path),
+            signature=part.signature,
+            span=part.span,
+            parent=part.parent,
+            redone=[call.id for call in part.skipped],
+            shards=self._sink.writer.shards,
+            dropped=self._drafts.close(self._dropped_file) if self._dropped_file else None,
+            totals=[(*key, total) for key, total in self._totals.items()],
+            results=counts[-2],
+            skipped=self._skipped,
         )
         self.page.end()
         return Result(done, counts, is_doubtful=any(step.failures for step in self._steps[:-1]))
@@ -220,7 +229,7 @@ class PartWorker:
     def tell(self, verdict: Verdict, error: BaseException | None, kept: Kept) -> None:
         step, number, *_ = call = self.page.call
         stage = self._job.stages[step] if step >= 0 else None
-        values = [pickle.loads(pickled) for _, pickled in kept]
+        values = _values_in(kept)
         if isinstance(error, Misfit | BadInput):
             shown = error.row if isinstance(error, Misfit) else values and items.describe(error.shown or values[0])
         else:
@@ -275,6 +284,13 @@ class PartWorker:
 
     def count(self, name: str, amount: int) -> None:
         self.pending_counts.append((str.__str__(name), amount))
+
+
+def _values_in(kept: Kept) -> list[Any]:
+    """None if one has no sound pickle, which must not hide why its call has failed."""
+    with suppress(Exception):
+        return [pickle.loads(pickled) for _, pickled in kept]
+    return []
 
 
 async def _build(work: Work) -> None:

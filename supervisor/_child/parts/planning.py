@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from supervisor._child.formats.reading import tell, warn
@@ -9,7 +10,7 @@ from supervisor._child.own_code import code_as_it_is
 from supervisor._child.parts.part import WHOLE, DonePart, Part, PartSource, SkippedCall
 from supervisor._child.parts.part_names import ALL, name_of_redone
 from supervisor._child.parts.part_records import Committed, Records, drafts_of, part_of_draft
-from supervisor._child.parts.splitting import parts_of
+from supervisor._child.parts.splitting import identity_of, parts_of
 from supervisor._core.failure.changed_job import Settings, changed_settings, refusal_of_changes, refusal_of_edits
 from supervisor._core.failure.wording import some
 from supervisor._core.text import counted
@@ -25,7 +26,7 @@ class Request(NamedTuple):
     settings: Settings
     starts_over: bool
     accepts_changes: bool
-    skipped: Mapping[int, str | None]  # by the id of each call that the state has, its part
+    skipped: Mapping[int, str | None]  # by the id of each call that the state has, its part's `skipper`
     share: tuple[int, int] = (0, 1)  # every so many parts, from this one
 
 
@@ -47,9 +48,16 @@ class Plan(NamedTuple):
 def parts_to_do(request: Request) -> list[Part]:
     records = Records(request.sink)
     committed = _recovered(records)
+    if committed.replaces and request.share[1] > 1:  # each might remove the earlier output, and so the other's new one
+        raise BadName(
+            f"--share: a run that starts over in {records.names.folder or '.'} has not completed; "
+            "complete it without --share, or remove that output"
+        )
+    if request.starts_over:
+        records.publish(committed)
     every = parts_of(request.source, () if request.starts_over else committed.parts.values())
     own = every[request.share[0] :: request.share[1]]
-    shards, drafts = records.shards(), records.drafts()
+    drafts, shards = records.drafts(), records.shards()  # in this order, as another share may be giving names
     if request.starts_over:
         committed = _start_over(records, committed, every, shards, request.settings)
     else:
@@ -57,6 +65,7 @@ def parts_to_do(request: Request) -> list[Part]:
         _refuse_changes(committed, request)
     is_own = _ownership(every, own, is_alone=request.share[1] == 1)
     _give_up(records, committed, _outdated(committed, every, is_own, shards, drafts))
+    _note_moves(records, committed, every, is_own)
     _tidy(records, committed, drafts, is_own)
     to_do = [part for part in own if part.name not in committed.parts]
     code = code_as_it_is(committed.code)
@@ -75,22 +84,21 @@ def parts_to_redo(request: Request, calls: Sequence[SkippedCall]) -> list[Part]:
     """For each part that has skipped some of `calls`, one that is made of those."""
     records = Records(request.sink)
     committed = _recovered(records)
-    outdated = set(_outdated_calls(committed, request.skipped))
+    outdated, skippers = set(_outdated_calls(committed, request.skipped)), _skippers(committed)
     by_parent: dict[str, list[SkippedCall]] = {}
     for call in (each for each in calls if each.id not in outdated):
-        skipper = committed.parts[request.skipped[call.id] or ""]
+        skipper = skippers[request.skipped[call.id]]
         by_parent.setdefault(skipper.parent or skipper.name, []).append(call)
     if by_parent and committed.is_complete:
         records.add(is_complete=False)
     _tell_plan(records, committed, request, (0, len(by_parent), 0), code_as_it_is(committed.code))
-    return [
-        Part(name_of_redone(name, _unused(committed, name)), *committed.parts[name][1:4], parent=name, skipped=own)
-        for name, own in by_parent.items()
-    ]
+    return [_part_of_calls(committed, committed.parts[name], own) for name, own in by_parent.items()]
 
 
-def _unused(committed: Committed, parent: str) -> int:
-    return next(n for n in range(1, len(committed.parts) + 2) if name_of_redone(parent, n) not in committed.parts)
+def _part_of_calls(committed: Committed, parent: DonePart, calls: Sequence[SkippedCall]) -> Part:
+    names = (name_of_redone(parent.name, number) for number in count(1))
+    name = next(each for each in names if each not in committed.parts)
+    return Part(name, parent.stem, parent.path, parent.signature, parent=parent.name, skipped=calls)
 
 
 def _recovered(records: Records) -> Committed:
@@ -166,6 +174,15 @@ def _give_up(records: Records, committed: Committed, outdated: Iterator[DonePart
         committed.is_complete = False
 
 
+def _note_moves(records: Records, committed: Committed, every: list[Part], is_own: Callable[[str, str], bool]) -> None:
+    """Or a file that is moved and later changed would pass for a new one, and a new one in its place for it."""
+    paths = {part.stem: identity_of(part.path) for part in every}
+    own = (done for done in committed.parts.values() if is_own(done.parent or done.name, done.stem))
+    if moved := [done._replace(path=paths[done.stem]) for done in own if paths.get(done.stem, done.path) != done.path]:
+        records.add(moved)
+        committed.parts |= {done.name: done for done in moved}
+
+
 def _tidy(
     records: Records, committed: Committed, drafts: Mapping[str, int], is_own: Callable[[str, str], bool]
 ) -> None:
@@ -178,10 +195,15 @@ def _tidy(
         records.give_names(shard for part in own for shard in part.shards if shard.draft in drafts)
 
 
+def _skippers(committed: Committed) -> dict[str | None, DonePart]:
+    return {part.skipper: part for part in committed.parts.values()}
+
+
 def _outdated_calls(committed: Committed, skipped: Mapping[int, str | None]) -> Iterator[int]:
     redone = {(part.parent, number) for part in committed.parts.values() for number in part.redone}
-    for number, name in skipped.items():
-        if (part := committed.parts.get(name or "")) is None or (part.parent or part.name, number) in redone:
+    skippers = _skippers(committed)
+    for number, skipper in skipped.items():
+        if (part := skippers.get(skipper)) is None or (part.parent or part.name, number) in redone:
             yield number
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -26,15 +27,18 @@ def parts_of(source: PartSource, done: Iterable[DonePart]) -> list[Part]:
         signatures_of(partitions),
         root_of(without_secrets(pattern_of(source.path) if is_parquet else source.path)),
     )
-    known = {each.path: each for each in done}
+    known = {_whole(each.path): each for each in done}
     taken = {ALL, *(each.stem for each in known.values())}
-    listed = set(map(identity_of, partitions))
-    vanished = {(os.path.basename(path), each.signature): each for path, each in known.items() if path not in listed}
+    listed = set(map(_whole, partitions))
+    vanished = defaultdict[tuple[str, Signature], list[DonePart]](list)
+    for path in sorted(known.keys() - listed, reverse=True):
+        vanished[os.path.basename(path), known[path].signature].append(known[path])
     parts = []
     for path, partition in partitions.items():
         if (signature := signatures.get(path)) is None:
             raise FileNotFoundError(f"{path} has gone while the source was being listed")
-        earlier = known.get(identity_of(path)) or vanished.pop((os.path.basename(path), signature), None)
+        alike = vanished.get((os.path.basename(path), signature))
+        earlier = known.get(_whole(path)) or (alike.pop() if alike else None)
         taken.add(stem := earlier.stem if earlier else stem_for(without_secrets(path), root, taken))
         spans = _spans_of(source, path, signature)
         pickled = pickle.dumps(partition) if partition else None
@@ -45,7 +49,11 @@ def parts_of(source: PartSource, done: Iterable[DonePart]) -> list[Part]:
 
 def identity_of(path: str) -> str:
     """As a record has it."""
-    return without_secrets(path) if is_address(path) else os.path.relpath(path)
+    return without_secrets(path) if is_address(path) else os.path.normpath(path)
+
+
+def _whole(path: str) -> str:
+    return without_secrets(path) if is_address(path) else os.path.abspath(path)
 
 
 def _spans_of(source: PartSource, path: str, signature: Signature) -> list[Span]:

@@ -1,6 +1,7 @@
 """Committing the parts that have ended: their skipped calls go into the state, and then their record is written."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,7 +46,8 @@ class PartCommits:
 
     async def add(self, part: DonePart, skips: Sequence[FailedCall], *, is_doubtful: bool) -> None:
         """One that `is_doubtful` waits for one that is not, so that no commit passes the items of an outage."""
-        self._doubtful.append((part, skips))
+        part = part._replace(stamp=os.urandom(6).hex() if skips else "")
+        self._doubtful.append((part, [each._replace(part=part.skipper) for each in skips]))
         if not is_doubtful:
             self.end_doubts()
         if len(self._waiting) >= _MOST_WAITING:

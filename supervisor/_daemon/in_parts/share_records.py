@@ -75,15 +75,14 @@ class ShareRecords:
         for each in (each for each in shares if each["outcome"] is None):
             each["outcome"] = "lost" if time.time() - each["at"] > _SILENCE_OF_THE_LOST or has_died(each) else "running"
         cause = min(self.read("failures").values(), key=lambda each: each["at"], default=None)
-        is_running = any(each["outcome"] == "running" for each in shares)
+        if committed.is_complete and not cause:
+            state = "completed"
+        elif any(each["outcome"] == "running" for each in shares):
+            state = "running"
+        else:
+            state = "failed" if cause else "incomplete"
         return {
-            "state": "completed"
-            if committed.is_complete and not cause
-            else "running"
-            if is_running
-            else "failed"
-            if cause
-            else "incomplete",
+            "state": state,
             "parts": {"done": len(parts), "total": max(shares, key=lambda each: each["at"])["parts_of_all"]},
             "committed": sum(each.results for each in committed.parts.values()),
             "skipped": sum(each.skipped - len(each.redone) for each in committed.parts.values()),
