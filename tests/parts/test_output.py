@@ -108,6 +108,9 @@ def test_parquet_shards_end_with_one_schema(corpus):
     corpus.define("text_from_20", sink='parquet = "other/{part}.parquet"')
     assert corpus.run() == 1
     assert "other/c.parquet cannot be read with the shards before it" in corpus.report["root_cause"]["message"]
+    for path in ("in/c.jsonl", "other/c.parquet"):
+        (corpus.folder / path).unlink()
+    assert corpus.run() == 0, corpus.log
 
 
 @pytest.mark.parametrize("name", ["odd.jsonl", "odd-{part}.csv"])

@@ -29,16 +29,20 @@ def last_tasks(request: Request, *, has_dropped: bool, checks_source: bool) -> I
 def _widenings(records: Records, committed: Committed) -> Iterator[Widen]:
     """Readers take the schema of a set from one of its files, so all get one that holds the rows of all."""
     parts = sorted(committed.parts.values())
+    if len({shard.schema for part in parts for shard in part.shards}) <= 1:
+        return
+    drafts, named = records.drafts(), records.shards()  # a shard may have been taken away with its file
+    present = {each for part in parts for each in part.shards if each.draft in drafts or each.name in named}
     examples: dict[str, str] = {}
-    for shard in (shard for part in parts for shard in part.shards if shard.schema):
+    for shard in sorted(present):
         examples.setdefault(shard.schema or "", records.names.whole(shard.name))
     if len(examples) > 1:
         from supervisor._child.parts.part_schemas import Schemas
 
         common = Schemas(records).unite(examples)
         for part in parts:
-            if any(shard.schema != common for shard in part.shards):
-                yield Widen(part, common)
+            if narrow := [each for each in part.shards if each in present and each.schema != common]:
+                yield Widen(part, narrow, common)
 
 
 def complete(request: Request, code: dict[str, int]) -> list[None]:

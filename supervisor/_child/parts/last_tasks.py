@@ -34,7 +34,7 @@ def _widened(shard: Shard, task: Widen, drafts: Drafts) -> Shard:
     from supervisor._child.formats.parquet.parquet_file import groups_in, write_groups
     from supervisor._child.formats.parquet.parquet_fit import MISFITS
 
-    if shard.schema == task.schema:
+    if shard not in task.shards:
         return shard
     file = drafts.open(task.part.name)
     with _open(shard, drafts.records) as old:

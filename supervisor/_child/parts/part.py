@@ -103,6 +103,7 @@ class Widen(NamedTuple):
     """Write a part's Parquet shards again, with the schema of all."""
 
     part: DonePart
+    shards: Sequence[Shard]  # those of them that need it
     schema: str
 
 
