@@ -10,7 +10,7 @@ from supervisor import read
 from supervisor._config.share import share_of
 from tests.fixtures.corpus import numbered
 from tests.fixtures.job import SUPERVISOR
-from tests.processes import PATIENCE, wait_until
+from tests.processes import PATIENCE, run_script, wait_until
 from tests.stores.test_s3 import shards
 
 ALL = list(range(30))
@@ -137,3 +137,21 @@ def test_the_script_of_init_works_on_slurm_through_kills(slurm):
     assert slurm.wait(slurm.submit("--array=1,4,9", "job.sbatch")) == ["COMPLETED"] * 3
     assert sorted(read.jsonl(slurm.folder / "out/*")) == sorted([*lines, "kill", "first is a part", "second is a part"])
     assert slurm.run("supervisor", "status", "job.toml").startswith("job has completed: 10 of 10 parts")
+
+
+def test_two_shares_may_name_the_same_shards_in_a_bucket(s3, tmp_path):
+    code = f"""
+from concurrent.futures import ThreadPoolExecutor
+from supervisor._child.parts.part import Shard
+from supervisor._child.parts.part_records import Records
+
+records = Records("{s3.address}/out/{{part}}.jsonl")
+shards = [Shard(f"{{number}}.jsonl", f"{{number}}.draft", 2) for number in range(12)]
+for each in shards:
+    records.storage.write(records.draft_path(each.draft), b"1\\n")
+with ThreadPoolExecutor(2) as threads:
+    list(threads.map(lambda _: [records.give_names([each]) for each in shards], range(2)))
+print(len(records.drafts()), len(records.shards()))
+"""
+    ended = run_script(tmp_path, code)
+    assert ended.stdout == "0 12\n", ended.stderr

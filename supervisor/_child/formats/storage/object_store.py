@@ -91,7 +91,9 @@ class ObjectStore(Storage):
             patiently(partial(check, *pair))
 
         def check(path: str, target: str) -> None:
-            if self._facts(path).get("size") != self._facts(target).get("size"):  # Azure's copy may only have begun
+            if (size := self._facts(path).get("size")) is None:  # another process has moved it meanwhile
+                raise missing(path)
+            if size != self._facts(target).get("size"):  # Azure's copy may only have begun
                 raise Interrupted(f"{target} has not become a whole copy of {path}")
 
         _at_once(copy, pairs)
