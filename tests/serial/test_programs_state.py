@@ -339,6 +339,7 @@ def test_what_an_import_makes_of_a_stages_env_is_the_workers_own(tmp_path):
         DEVICE, OPTIONS = f"cuda:{GPU}", {"gpu": GPU, "size": 1}
         SIZE = 1
         def ask(_): return DEVICE, SIZE, os.environ["GPU"]
+        def elsewhere(): SIZE = len(GPU)
     """
     script = """
         import jobs

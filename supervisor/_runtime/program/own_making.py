@@ -22,9 +22,23 @@ def names_made_from(variables: Collection[str]) -> set[str]:
 
 
 def _spread(tree: ast.Module, names: set[str]) -> None:
+    for function in [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]:
+        _rename_locals(function)
     links = [(set(_names_in(cause)), set(made)) for node in ast.walk(tree) for cause, made in _links_in(node)]
     while new := {name for causes, made in links if not names.isdisjoint(causes) for name in made} - names:
         names |= new
+
+
+def _rename_locals(function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    """So that none is taken for a variable of the same name elsewhere, which a worker would then not be sent."""
+    nodes = list(ast.walk(function))
+    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id.isidentifier()]
+    shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    shared |= {node.arg for node in nodes if isinstance(node, ast.arg)}  # which a caller's keyword names
+    local = {node.id for node in uses if isinstance(node.ctx, ast.Store)} - shared
+    for node in uses:
+        if node.id in local:
+            node.id += f" in {function.name}:{function.lineno}"
 
 
 def _links_in(node: ast.AST) -> Iterator[tuple[ast.AST, Iterator[str] | list[str]]]:
