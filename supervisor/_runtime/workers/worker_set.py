@@ -40,7 +40,7 @@ from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._wire import linux, protocol
 from supervisor._wire.frames import Message
-from supervisor._wire.notes import Places
+from supervisor._wire.notes import Places, place_among
 from supervisor._wire.wrapper import capture
 
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -318,7 +318,9 @@ class WorkerSet:
                 and self.ledger.would_go_on(lane.bundles[0], process.step, may_retry=sort == protocol.RETRIED)
             ):
                 log_failure("warning", evidence.failure, " as the run was stopping")
-            else:
+            else:  # it may have come before the failure that stopped the run
+                if is_of_an_item and self.places_of and (index := evidence.failure.item_index) is not None:
+                    evidence.failure.place = place_among(self.places_of([index]), index)
                 self._group.fail(process.keep(evidence))
             return
         self._failures.on_exception(process, lane, evidence, sort, detail)
