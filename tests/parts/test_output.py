@@ -85,11 +85,8 @@ def test_an_earlier_output_stays_until_its_replacement_is_complete(corpus):
     assert corpus.run() == 0
     before = corpus.shards()
     (corpus.folder / "in/a.jsonl").unlink()
-    corpus.define("noted", "wrap", "wait_at_25", 'call = "jobs:misbehave", kwargs.how = "raise"')
-    corpus.start("--fresh")
-    corpus.wait_for_status(committed=10)  # a part that ends just before a failure need not be committed
-    corpus.let_go()
-    assert (corpus.wait(), corpus.shards()) == (1, before)
+    corpus.define("noted", "wrap", 'call = "jobs:misbehave", kwargs.how = "raise"')
+    assert (corpus.run("--fresh"), corpus.shards()) == (1, before)
     assert "out/{part}-{n}.jsonl is as it was" in corpus.log
     corpus.fix()
     corpus.calls()

@@ -167,7 +167,8 @@ class PartsRun(EngineRun):
             self._group.leave_incomplete()
             return False
         engine.begin(ship(source))
-        while chunks := await engine.take():
+        ended = engine.flow.results  # a part that has ended just before a stop is done all the same
+        while chunks := await engine.take() or ended.take(ended.count):
             self._notes.drain()
             for result in (each for chunk in chunks for each in items.decode(chunk, engine.arena_owner.arena)):
                 await self._take_result(engine, result)

@@ -116,7 +116,7 @@ class FakeProcess:
 
     def die(self):
         self.worker_set.failures.note_work(self)  # how often a worker may die is not at issue
-        self.worker_set.failures.on_death(self, self.evidence("signal"), None, survives=True, has_started=True)
+        self.worker_set.failures.on_death(self, self.evidence("signal"), None, has_started=True)
         self.worker_set.replace(self)
 
 
@@ -126,9 +126,8 @@ class FakeWorkerSet:
     def __init__(self, world, stage, step):
         self.ledger, self.spec, self.step = stage.ledger, stage.spec, step
         on_verdict = partial(world.router.on_verdict, self)
-        self.failures = CallFailures(
-            world, self.ledger, Setbacks(world, self.ledger, "stage", on_verdict, int), on_verdict
-        )
+        setbacks = Setbacks(world, self.ledger, "stage", on_verdict, int)
+        self.failures = CallFailures(world, self.ledger, setbacks, on_verdict, on_marks=None)
         self.processes = {index: FakeProcess(self, index) for index in range(step.policy.workers)}
         self.sent = []  # each call: the request's number, and the worker's index
 
