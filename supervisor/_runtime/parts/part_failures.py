@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from supervisor._child.formats.storage import is_address
 from supervisor._child.parts.part_reading import lines_before
 from supervisor._child.parts.part_worker import note_failed_tries
-from supervisor._child.workers.fused.step_page import ATTEMPT, CallId
+from supervisor._child.workers.fused.step_page import ATTEMPT, CallId, StepPage
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.dataflow.verdict import Verdict, verdict_on
 from supervisor._core.failure.blame import Evidence
@@ -109,7 +109,7 @@ class PartFailures:
             is_tolerant = any(each.survives_deaths for each in self._policies[:-1])
             goes_on = is_tolerant and self._blameless_deaths[part] <= _MOST_BLAMELESS_DEATHS
         failure = evidence.failure
-        kept = self._describe(process, failure, is_fatal=not goes_on) if part else []
+        kept = self._describe(process.steps, failure, is_fatal=not goes_on) if part else []
         if not goes_on:
             self._stop(evidence, FailedCall(part, failure, kept))
         elif part is None:
@@ -120,7 +120,8 @@ class PartFailures:
             self.worker_set.begin_pass(pickle.dumps(Call(note_failed_tries, dict(self._tries))))
 
     def held_by(self, process: PartProcess) -> dict[str, Any]:
-        self._describe(process, held := Failure(process="", kind="timeout", message=""), is_fatal=False)
+        held = Failure(process="", kind="timeout", message="")
+        self._describe(process.steps.of_one_moment(), held, is_fatal=False)
         return {"stage": process.stage, "item_index": held.item_index, "item": held.item, "place": held.place}
 
     def _hear_of_loss(self, process: PartProcess, evidence: Evidence) -> None:
@@ -156,11 +157,10 @@ class PartFailures:
         self._deaths[part][call] = evidence
         return is_tried_apart or verdict_on(policy, attempt, skipped_calls, may_retry=True) is not Verdict.STOP
 
-    def _describe(self, process: PartProcess, failure: Failure, *, is_fatal: bool) -> Kept:
-        """By its page."""
-        (step, number, *_), (_, path, unit, offset) = process.steps.call, process.steps.part or ("", "", "", 0)
+    def _describe(self, page: StepPage, failure: Failure, *, is_fatal: bool) -> Kept:
+        (step, number, *_), (_, path, unit, offset) = page.call, page.part or ("", "", "", 0)
         is_batched = step >= 0 and self._policies[step].stage.batch is not None
-        kept = _kept_in(process.steps.kept, number, is_batched=is_batched) if step >= 0 else []
+        kept = _kept_in(page.kept, number, is_batched=is_batched) if step >= 0 else []
         chunks = [items.chunk_of(pickled) for _, pickled in kept]
         failure.item = describe_if_plain(chunks, batched=is_batched) if chunks else None
         if is_fatal and chunks and failure.item is None:
@@ -186,7 +186,7 @@ class PartFailures:
 
 
 def _kept_in(pickled: bytes, number: int, *, is_batched: bool) -> Kept:
-    with suppress(Exception):  # there may be none, or a worker that lives may be half way through writing it
+    with suppress(Exception):  # there may be none
         pairs = load_plain(pickled) if is_batched else [(number, pickled)] * bool(pickled)
         return [(each - 1, data) for each, data in pairs]
     return []

@@ -55,6 +55,14 @@ class StepPage:
         """For another machine."""
         return self.words.tobytes(), marshal.dumps(self.part), self.kept if with_item else b""
 
+    def of_one_moment(self) -> "StepPage":
+        """A copy of a living worker's. It has the item only if that is small, and stayed while it was read."""
+        words = self.words.tobytes()
+        size = memoryview(words).cast("q")[KEPT_SIZE]
+        kept = bytes(self._kept[:size]) if size <= MIB else b""
+        has_stayed = bytes(self._kept[: len(kept)]) == kept and self.words.tobytes() == words
+        return self.of_copy((words, marshal.dumps(self.part), kept if has_stayed else b""))
+
     @property
     def counts(self) -> list[int]:
         return self.words[COUNTS:].tolist()
@@ -84,9 +92,10 @@ class StepPage:
         self.words[STEP] = IDLE
 
     def keep(self, pickled: bytes) -> None:
+        self.words[KEPT_SIZE] = 0  # it may be read, or the worker killed, half way
         if (size := len(pickled)) <= _KEPT_SPACE:
             self._kept[:size] = pickled
-        self.words[KEPT_SIZE] = size if size <= _KEPT_SPACE else 0
+            self.words[KEPT_SIZE] = size
 
     def keeper_of_values(self) -> Callable[[object, int], None]:
         """Gives what shows a step with its item. That is pickled in place, so a large one is copied only once."""
