@@ -5,6 +5,7 @@ python -m tests.runtime.on_ray.cluster python -m benchmarks.parts.beside_ray_dat
 
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,10 +16,11 @@ import psutil
 import pyarrow.compute
 import pyarrow.parquet
 
+from benchmarks.command import RUN
 from benchmarks.corpus import ROWS, corpus, prepare
 from benchmarks.corpus_work import clean, normalised
 from benchmarks.harness import ROOT, interleave, probe, ratio, show
-from benchmarks.parts.sizes import JSONL, watch_the_supervisor
+from benchmarks.parts.sizes import JSONL
 
 FILES, BATCH = 48, 8192
 
@@ -69,7 +71,8 @@ def ray_data(folder, in_tables):
     return timed(run, folder)
 
 
-def bytes_at_the_supervisor(folder, size):
+def bytes_on_the_network(folder, size):
+    """Between all nodes and the supervisor, with Ray's own."""
     (folder / "in").mkdir(parents=True)
     for number in range(200):
         (folder / f"in/{number}.jsonl").write_text(f'{{"text": "{"x" * size}"}}\n' * 20)
@@ -77,7 +80,8 @@ def bytes_at_the_supervisor(folder, size):
     with open(folder / "job.toml", "a") as file:
         file.write("[ray]\n")
     before = psutil.net_io_counters().bytes_sent
-    return watch_the_supervisor(folder)[2], psutil.net_io_counters().bytes_sent - before
+    subprocess.run(RUN, cwd=folder, check=True, capture_output=True)
+    return psutil.net_io_counters().bytes_sent - before
 
 
 def main(rounds=3):
@@ -106,13 +110,8 @@ def main(rounds=3):
                     f"this / Ray Data: {ratio(values, rates['Ray Data'])}",
                 )
         for size in (100, 100_000):
-            read, sent = bytes_at_the_supervisor(Path(folder, str(size)), size)
-            show(
-                f"4,000 rows of {size:,} bytes",
-                [read / 1024],
-                "KiB",
-                f"read by the supervisor; {sent >> 10:,} KiB on the network",
-            )
+            sent = bytes_on_the_network(Path(folder, str(size)), size)
+            show(f"4,000 rows of {size:,} bytes", [sent / 1024], "KiB", "on the network")
 
 
 if __name__ == "__main__":

@@ -17,19 +17,19 @@ from benchmarks.harness import show
 PARQUET, JSONL = 'parquet = "out/{part}-{n}.parquet"', 'jsonl = "out/{part}.jsonl"'
 
 
-def watch_the_supervisor(folder):
-    """The run's seconds; and from its first shard on, the supervisor's share of a core and the bytes it reads."""
-    began, samples = time.monotonic(), []
+def share_of_a_core(folder):
+    """The supervisor's, from the run's first shard on."""
+    samples = []
     with subprocess.Popen(RUN, cwd=folder, stderr=subprocess.DEVNULL) as run:
         process = psutil.Process(run.pid)
         while run.poll() is None:
             with suppress(psutil.Error, OSError):
                 if samples or any((folder / "out").glob("[!.]*")):
-                    samples.append((time.monotonic(), sum(process.cpu_times()[:2]), process.io_counters().read_chars))
+                    samples.append((time.monotonic(), sum(process.cpu_times()[:2])))
             time.sleep(0.1)
     assert run.returncode == 0
-    seconds, cpu, read = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
-    return time.monotonic() - began, cpu / seconds, read
+    seconds, cpu = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
+    return cpu / seconds
 
 
 def measure(_):
@@ -42,7 +42,7 @@ def measure(_):
             figures[label := f"one file of {len(text) * copies >> 20} MiB, to Parquet"] = peak_mebibytes(folder)
             show(label, [figures[label]], "MiB")
         prepare(folder, source='jsonl = "in/*"', call="clean", sink=PARQUET)
-        figures["supervisor"] = 100 * watch_the_supervisor(folder)[1]
+        figures["supervisor"] = 100 * share_of_a_core(folder)
         show("the supervisor meanwhile", [figures["supervisor"]], "% of a core")
         for count in (10_000, 100_000):
             shutil.rmtree(folder / "in")
