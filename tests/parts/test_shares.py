@@ -7,7 +7,6 @@ import subprocess
 import pyarrow.parquet
 import pytest
 
-from supervisor import read
 from supervisor._config.share import share_of
 from tests.fixtures.corpus import numbered
 from tests.fixtures.job import SUPERVISOR
@@ -123,55 +122,45 @@ def count_words(line):
 """
 
 
-def test_the_script_of_init_works_on_slurm_through_kills(slurm):
-    slurm.run("supervisor", "init", "--slurm")
-    lines = [*map(str, range(6)), "wait"]
-    for line in lines:
-        slurm.write(f"input/{line}.txt", line)
-    slurm.write("job_code.py", STAGE)
-    waiting = slurm.folder / "waiting"
-    job = slurm.submit("--array=0-2", "job.sbatch")
-    slurm.run("scancel", "--signal=KILL", "--full", wait_until(lambda: waiting.exists() and waiting.read_text()))
-    slurm.wait(job)
-    slurm.write("input/kill.txt", "kill")
-    assert "FAILED" in slurm.wait(slurm.submit("--array=3,7", "job.sbatch"))
-    assert "input/kill.txt, line 1" in slurm.run("supervisor", "report", "job.toml")
-    assert slurm.wait(slurm.submit("--array=1,4,9", "job.sbatch")) == ["COMPLETED"] * 3
-    assert sorted(read.jsonl(slurm.folder / "out/*")) == sorted([*lines, "kill", "first is a part", "second is a part"])
-    assert slurm.run("supervisor", "status", "job.toml").startswith("job has completed: 10 of 10 parts")
+def python_beside(slurm, code):
+    return slurm.run("python", "-c", f"import fsspec, supervisor; {code}")
 
 
-@pytest.mark.long
-def test_an_array_writes_to_a_bucket_through_kills(slurm):
+def start_s3_beside(slurm):
+    """Slurm has a network of its own."""
     if MINIO is None:
         pytest.skip("needs minio")
     slurm.env = {name: value for name, value in slurm.env.items() if not name.startswith("AWS_")} | VARIABLES
-    login = (
-        f"MINIO_ROOT_USER={VARIABLES['AWS_ACCESS_KEY_ID']}",
-        f"MINIO_ROOT_PASSWORD={VARIABLES['AWS_SECRET_ACCESS_KEY']}",
-    )
-    slurm.start_daemon("env", *login, "MINIO_UPDATE=off", MINIO, "server", f"--address=127.0.0.1:{PORT}", "disk")
+    user, password = VARIABLES["AWS_ACCESS_KEY_ID"], VARIABLES["AWS_SECRET_ACCESS_KEY"]
+    variables = f"MINIO_ROOT_USER={user}", f"MINIO_ROOT_PASSWORD={password}", "MINIO_UPDATE=off"
+    slurm.start_daemon("env", *variables, MINIO, "server", f"--address=127.0.0.1:{PORT}", "disk")
     slurm.run("curl", "-fs", "--retry", 20, "--retry-all-errors", f"http://127.0.0.1:{PORT}/minio/health/cluster")
-    lines = [*map(str, range(6)), "wait"]
+    python_beside(slurm, "fsspec.filesystem('s3').mkdir('bucket')")
 
-    def python(code):
-        return slurm.run("python", "-c", f"import s3fs, supervisor; s3 = s3fs.S3FileSystem(); {code}")
 
-    python(f"s3.mkdir('bucket'); s3.pipe({ {f'bucket/input/{line}.txt': line.encode() for line in lines} })")
+@pytest.mark.parametrize("root", ["", pytest.param("s3://bucket/", marks=pytest.mark.long)])
+def test_the_script_of_init_works_on_slurm_through_kills(slurm, root):
+    def add_input(*lines):
+        files = {f"{root}input/{line}.txt": line.encode() for line in lines}
+        python_beside(slurm, f"fsspec.url_to_fs('{root}input')[0].pipe({files})")
+
     slurm.run("supervisor", "init", "--slurm")
-    slurm.write("job.toml", re.sub('"(input|out)/', r'"s3://bucket/\1/', (slurm.folder / "job.toml").read_text()))
+    if root:
+        start_s3_beside(slurm)
+        slurm.write("job.toml", re.sub('"(input|out)/', rf'"{root}\1/', (slurm.folder / "job.toml").read_text()))
+    add_input(*(lines := ["first", "second", *map(str, range(6)), "wait"]))
     slurm.write("job_code.py", STAGE)
     waiting = slurm.folder / "waiting"
     job = slurm.submit("--array=0-2", "job.sbatch")
     slurm.run("scancel", "--signal=KILL", "--full", wait_until(lambda: waiting.exists() and waiting.read_text()))
     slurm.wait(job)
-    python("s3.pipe('bucket/input/kill.txt', b'kill')")
+    add_input("kill")
     assert "FAILED" in slurm.wait(slurm.submit("--array=3,7", "job.sbatch"))
-    assert "s3://bucket/input/kill.txt, line 1" in slurm.run("supervisor", "report", "job.toml")
+    assert f"{root}input/kill.txt, line 1" in slurm.run("supervisor", "report", "job.toml")
     assert slurm.wait(slurm.submit("--array=1,4,9", "job.sbatch")) == ["COMPLETED"] * 3
-    assert sorted(python("print(*supervisor.read.jsonl('s3://bucket/out/*.jsonl'))").split()) == sorted(
-        [*lines, "kill"]
-    )
+    written = python_beside(slurm, f"print(*supervisor.read.jsonl('{root}out/*.jsonl'))").split()
+    assert sorted(written) == sorted([*lines, "kill"])
+    assert slurm.run("supervisor", "status", "job.toml").startswith("job has completed: 10 of 10 parts")
 
 
 def test_two_shares_may_name_the_same_shards_in_a_bucket(s3, tmp_path):
