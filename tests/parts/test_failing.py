@@ -45,7 +45,9 @@ def test_a_skipped_call_is_kept_and_can_be_redone_once(corpus, how):
 
 
 @pytest.mark.parametrize(
-    "stage", [misbehaving(how, ", retries = 1", "once") for how in ("raise", "segfault")] + ["ask_to_wait"]
+    "stage",
+    [misbehaving(how, ", retries = 1", "once") for how in ("raise", "segfault")]
+    + ["ask_to_wait", misbehaving("segfault", ', retries = 1, recycle_above = "10GiB"', "once")],
 )
 def test_a_call_is_tried_again_with_its_item_as_it_was(corpus, stage):
     corpus.define(stage)

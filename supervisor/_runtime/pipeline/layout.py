@@ -75,15 +75,15 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
     )
     for number, (stage, count, name) in enumerate(zip(every, counts, unique_names(every), strict=True)):
         policy = _policy(stage, count, options, ends, is_sink=number == len(stages))
+        is_recycled = bool(stage.recycle_after or stage.recycle_above)
+        may_be_replaced = ends.keeps_failed_items or policy.survives_deaths or is_recycled
         assignment = Assignment(
             options_of(stage, env=None, ray=None),
             policy.role,
             copies_items=_may_run_again(policy) or ends.keeps_failed_items,
             load_encoder=ends.encoder if ends.encoder and number == len(stages) - 1 else type(None),
             tells_code=ends.tells_code and policy.role is not Role.FILE_SINK,
-            keeps_state=ends.keeps_failed_items
-            or policy.survives_deaths
-            or bool(stage.recycle_after or stage.recycle_above),
+            keeps_state=may_be_replaced and not ends.inner_stages,  # a worker of parts begins each afresh
             inner_calls=tuple(each.call for each in ends.inner_stages),
             memory_folder=None if ends.serves_requests else folder,
         )
