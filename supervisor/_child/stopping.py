@@ -74,7 +74,14 @@ class _Stopper:
 
         async def cancellable() -> T:
             loop, task = asyncio.get_running_loop(), asyncio.current_task()
-            self._cancel = lambda: loop.call_soon_threadsafe(lambda: self._armed and task.cancel())
+
+            def cancel() -> None:
+                if self._shields and not task.done():  # it has begun to close since the stop came
+                    loop.call_later(_ASKING_AGAIN_SECONDS, cancel)
+                elif self._armed:
+                    task.cancel()
+
+            self._cancel = lambda: loop.call_soon_threadsafe(cancel)
             self._shields -= 1
             try:
                 self._deliver()

@@ -2,7 +2,7 @@ import pytest
 
 from supervisor import Pipeline, Stage
 from tests.api.pipeline.queues import AsyncQueue, CannotAck, Queue, acks, number_of, told
-from tests.processes import until, wait_until
+from tests.processes import run_script, until, wait_until
 from tests.running import run, run_failing
 
 either_queue = pytest.mark.parametrize("queue", [Queue, AsyncQueue])
@@ -85,3 +85,24 @@ async def test_an_error_in_ack_fails_the_run_though_the_source_waits(log):
 async def test_max_pending_is_checked(log):
     failed = await run_failing(ValueError, Queue(2, log, max_pending=0))
     assert "max_pending must be at least 1" in failed.text
+
+
+def test_a_stop_that_comes_just_before_an_async_close_lets_it_finish(tmp_path):
+    code = """
+import asyncio
+from supervisor._child.stopping import stopper
+
+async def close():
+    stopper.on_signal(0, None)
+    with stopper:
+        await asyncio.sleep(0)
+        print("closed")
+    try:
+        await asyncio.Event().wait()
+    except asyncio.CancelledError:
+        print("cancelled")
+
+stopper.arm()
+stopper.run_async(close())
+"""
+    assert run_script(tmp_path, code).stdout == "closed\ncancelled\n"
