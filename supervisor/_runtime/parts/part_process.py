@@ -82,9 +82,7 @@ class PartProcess(InStepsProcess):
 
     def _evidence(self, caught: Caught, at: float, after_stop: bool, index: int | None, item: str | None) -> Evidence:
         """For what is no call's failure, such as a constructor's."""
-        evidence = super()._evidence(caught, at, after_stop, None, None)
-        evidence.failure.stage = self.stage
-        return evidence
+        return super()._evidence(caught, at, after_stop, None, None)
 
     def _on_death(self, evidence: Evidence) -> None:
         evidence.failure.stage = self.stage

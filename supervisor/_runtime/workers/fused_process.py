@@ -34,6 +34,11 @@ class InStepsProcess(WorkerProcess):
     def _open_steps(self, fds: Descriptors, count: int) -> StepPage:
         return StepPage.of_file(fds.give("steps", create_step_file(count)), count)
 
+    def _evidence(self, caught: Caught, at: float, after_stop: bool, index: int | None, item: str | None) -> Evidence:
+        evidence = super()._evidence(caught, at, after_stop, index, item)
+        evidence.failure.stage = self.stage
+        return evidence
+
     def _on_end(self) -> None:
         super()._on_end()
         self.steps = StepPage.of_copy(self.steps.copy(with_item=False))  # it is in cycles, and an item may lie there
@@ -62,11 +67,6 @@ class FusedProcess(InStepsProcess):
 
     def last_item(self) -> bytes:
         return self.steps.kept
-
-    def _evidence(self, caught: Caught, at: float, after_stop: bool, index: int | None, item: str | None) -> Evidence:
-        evidence = super()._evidence(caught, at, after_stop, index, item)
-        evidence.failure.stage = self.stage
-        return evidence
 
     def _on_death(self, evidence: Evidence) -> None:
         evidence.failure.stage = self.stage
