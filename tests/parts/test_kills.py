@@ -17,8 +17,8 @@ import sys
 from jobs import slowly, wrap
 from supervisor import Pipeline, Stage, read, write
 
-source, sink = sys.argv[1:]
-pipeline = Pipeline(Stage(wrap), Stage(slowly, workers=2))
+source, sink, workers = sys.argv[1:]
+pipeline = Pipeline(Stage(wrap, workers=int(workers)), Stage(slowly, workers=2))
 print(pipeline.run(read.jsonl(source), write.jsonl(sink, shard_rows=7), resume="state").to_json())
 """
 
@@ -53,15 +53,16 @@ KILLS = [3, pytest.param(50, marks=[pytest.mark.long, pytest.mark.timeout(900)])
 
 
 @pytest.mark.parametrize("kills", KILLS)
-@pytest.mark.parametrize("form", ["file", "python", "python by rows"])
+@pytest.mark.parametrize("form", ["file", "python", "python by rows", "python by rows, fused"])
 def test_on_the_disk(corpus, form, kills):
     files = 40 * kills
     for number in range(files):
         corpus.put(f"many/{number}.jsonl", rows_of(number))
-    name = "out/{n}.jsonl" if form == "python by rows" else "out/{part}-{n}.jsonl"
+    name = "out/{n}.jsonl" if "by rows" in form else "out/{part}-{n}.jsonl"
     sink = 'parquet = "out/{part}-{n}.parquet", shard_rows = 7'
     corpus.define("wrap", 'call = "jobs:slowly", workers = 2', source='jsonl = "in/many/*"', sink=sink)
-    start = corpus.start if form == "file" else lambda: corpus.start_script(SCRIPT, "in/many/*", name)
+    workers = "2" if "fused" in form else "1"  # stages share their workers only if they have as many
+    start = corpus.start if form == "file" else lambda: corpus.start_script(SCRIPT, "in/many/*", name, workers)
     kill_at_random(corpus, start, lambda: len(list(corpus.folder.glob("out/[!.]*"))), kills)
     check(
         corpus.numbers(), corpus.report if form == "file" else json.loads((corpus.root / "stdout").read_text()), files
