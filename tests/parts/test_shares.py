@@ -1,12 +1,16 @@
 """A job in shares, by hand and on a real Slurm."""
 
 import json
+import os
 import re
 import subprocess
 
 import pyarrow.parquet
 import pytest
 
+from supervisor._child.parts import planning
+from supervisor._child.parts.part import Part
+from supervisor._child.parts.part_records import Records, new_draft
 from supervisor._config.share import share_of
 from tests.fixtures.corpus import numbered
 from tests.fixtures.job import SUPERVISOR
@@ -69,6 +73,9 @@ def test_a_rerun_with_other_shares_does_what_is_missing_and_the_last_one_finishe
     assert sorted(map(int, corpus.calls())) == [*range(10), *range(20, 30)]
     assert pyarrow.parquet.read_table(corpus.folder / "out").schema.names == ["n", "late"]
     assert corpus.command("status").stdout.startswith("job has completed: 3 of 3 parts, 30 results\n")
+    corpus.put("b.jsonl", numbered(10, 15))
+    assert (corpus.run("--share", "1/3"), "1 part of the job still to be done" in corpus.log) == (0, True)
+    assert whole_job(corpus)["state"] == "incomplete"
 
 
 def test_a_failed_share_stops_the_others_and_is_the_first_cause_everywhere(corpus):
@@ -179,3 +186,45 @@ print(len(records.drafts()), len(records.shards()))
 """
     ended = run_script(tmp_path, code)
     assert ended.stdout == "0 12\n", ended.stderr
+
+
+def test_a_share_reads_records_while_others_replace_and_remove_them(s3, tmp_path):
+    code = f"""
+from concurrent.futures import ThreadPoolExecutor
+from supervisor._child.parts.part_records import Records
+from supervisor._config.share import Share
+from supervisor._daemon.in_parts.share_records import ShareRecords
+
+def churn(records):
+    for turn in range(15):
+        for size in (1, 100):
+            ShareRecords(records).write("shares", Share(2, 3), dict(turn=turn * size))
+        ShareRecords(records).forget(["2-of-3.json"])
+        records.read()
+        records.start_over()
+
+for root in ("{tmp_path}", "{s3.address}"):
+    with ThreadPoolExecutor(1) as thread:
+        churning, ours = thread.submit(churn, Records(root + "/{{part}}")), Records(root + "/{{part}}")
+        while not churning.done():
+            ShareRecords(ours).rivals_of(Share(1, 4))
+            ours.read()
+        churning.result()
+"""
+    ended = run_script(tmp_path, code)
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_a_share_that_starts_or_commits_late_leaves_widened_shards_alone(corpus):
+    corpus.define("noted", "late_columns", sink='parquet = "out/{part}.parquet"')
+    assert corpus.run("--share", "1/2") == 0
+    records = Records(str(corpus.folder / "out/{part}.parquet"))
+    narrow = records.read()
+    records.storage.write(widening := records.draft_path(new_draft("b")), b"")
+    assert (corpus.run("--share", "2/2"), os.path.exists(widening)) == (0, False)
+    records.storage.write(widening, b"")
+    assert (corpus.run("--share", "2/2"), os.path.exists(widening)) == (0, True)
+    assert records.read().parts["a"] != narrow.parts["a"]
+    records.give_names(narrow.parts["a"].shards)
+    own = [Part("a", "a", "", (0, 0))]
+    assert planning._is_being_widened(records, narrow, own, records.shards(), records.drafts())

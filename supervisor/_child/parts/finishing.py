@@ -15,7 +15,9 @@ def last_tasks(request: Request, *, has_dropped: bool, checks_source: bool) -> I
     records = Records(request.sink)
     committed = records.read()
     parts = committed.parts
-    missing = sum(each.name not in parts for each in parts_of(request.source, parts.values())) if checks_source else 0
+    missing = sum(not committed.has(each) for each in parts_of(request.source, parts.values())) if checks_source else 0
+    if missing and committed.is_complete:  # the share that has them may not have started yet
+        records.add(is_complete=False)
     tell(notes.MISSING, records.last_number, missing)
     if missing or committed.is_complete:
         return

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from supervisor._child.formats.storage import storage_of
-from supervisor._child.parts.part import DonePart, Shard
+from supervisor._child.parts.part import DonePart, Part, Shard
 from supervisor._child.parts.part_names import ALL, Template
 from supervisor._wire.named import BadName
 
@@ -36,12 +36,18 @@ class Committed:
     replaces: Sequence[str] = ()  # an earlier output's shards. They stay, and ours are drafts, until it is complete
     gathered: Sequence[str] = ()  # the paths of the `[dropped]` sink's files
 
+    def has(self, part: Part) -> bool:
+        """As its file is now."""
+        done = self.parts.get(part.name)
+        return done is not None and (done.signature, done.span) == (part.signature, part.span)
+
 
 class Records:
     def __init__(self, sink: str, last_number: int = 0) -> None:
         self.names = Template(sink)
         self.storage = storage_of(sink)
         self.last_number = last_number
+        self._sink = sink
         self._read: list[str] = []
 
     def draft_path(self, draft: str) -> str:
@@ -60,13 +66,16 @@ class Records:
         return {name: size for name, (size, _) in found.items() if name[0] != "." and self.names.part_of(name)}
 
     def read(self) -> Committed:
-        committed = Committed()
-        names = sorted(name for name in self.storage.files_in(self.hidden("records")) if name[0].isdecimal())
+        committed, names = Committed(), self._names_of_records()
         self._read = [self.hidden("records", name) for name in names]
         for name, path in zip(names, self._read, strict=True):
             try:
                 committed = _with_record(committed, json.loads(self.storage.read(path)), path)
                 self.last_number = int(name.partition("-")[0])
+            except FileNotFoundError:
+                if name in self._names_of_records():
+                    raise
+                return self.read()  # a run has started over meanwhile
             except (ValueError, TypeError, KeyError, AttributeError) as error:
                 raise BadName(
                     f"the record {path} is damaged ({error}); put it back, or remove it to have its parts done again"
@@ -92,6 +101,10 @@ class Records:
         except FileNotFoundError:  # another share may be naming them too
             drafts, named = self.drafts(), self.shards()
             left = [each for each in shards if each.draft in drafts or named.get(each.name) != each.size]
+            if any(each.draft not in drafts for each in left):  # and may have widened them since
+                current = {each for part in Records(self._sink).read().parts.values() for each in part.shards}
+                replaced = {each.name for each in current} - {each.name for each in current.intersection(left)}
+                left = [each for each in left if each.name not in replaced]
             if len(left) == len(shards):
                 raise
             self.give_names(left)
@@ -120,6 +133,9 @@ class Records:
         if not committed.replaces:
             drafts = self.drafts()
             self.give_names(each for part in committed.parts.values() for each in part.shards if each.draft in drafts)
+
+    def _names_of_records(self) -> list[str]:
+        return sorted(name for name in self.storage.files_in(self.hidden("records")) if name[0].isdecimal())
 
 
 def new_draft(part: str) -> str:

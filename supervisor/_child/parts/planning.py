@@ -58,6 +58,8 @@ def parts_to_do(request: Request) -> list[Part]:
     every = parts_of(request.source, () if request.starts_over else committed.parts.values())
     own = every[request.share[0] :: request.share[1]]
     drafts, shards = records.drafts(), records.shards()  # in this order, as another share may be giving names
+    if request.share[1] > 1 and _is_being_widened(records, committed, own, shards, drafts):
+        return parts_to_do(request)
     if request.starts_over:
         committed = _start_over(records, committed, every, shards, request.settings)
     else:
@@ -66,11 +68,11 @@ def parts_to_do(request: Request) -> list[Part]:
     is_own = _ownership(every, own, is_alone=request.share[1] == 1)
     _give_up(records, committed, _outdated(committed, every, is_own, shards, drafts))
     _note_moves(records, committed, every, is_own)
-    _tidy(records, committed, drafts, is_own)
+    _tidy(records, committed, drafts, is_own, is_alone=request.share[1] == 1)
     to_do = [part for part in own if part.name not in committed.parts]
     code = code_as_it_is(committed.code)
     edited = [path for path in code if code[path] != committed.code[path]]
-    has_finished = committed.is_complete and all(part.name in committed.parts for part in every)
+    has_finished = committed.is_complete and all(map(committed.has, every))
     if has_finished and not request.accepts_changes and edited:
         raise BadName(refusal_of_edits(edited))
     if committed.settings != request.settings or (to_do and committed.is_complete):
@@ -155,15 +157,28 @@ def _outdated(
             part = planned.get(name)
             if part is None or part.signature != done.signature or (part.span != done.span and not done.parent):
                 changed.add(name)
-            elif any(drafts.get(each.draft, named.get(each.name)) != each.size for each in done.shards) or (
-                done.dropped is not None and done.dropped not in drafts
-            ):
+            elif not _is_whole(done, named, drafts):
                 incomplete.add(name)
     for names, why in ((changed, "their files have changed"), (incomplete, "their shards are gone or changed")):
         if names:
             warn(f"{counted(len(names), 'part')} will be done again, as {why}: {some(sorted(names))}")
     again = changed | incomplete
     return (done for done in list(committed.parts.values()) if (done.parent or done.name) in again)
+
+
+def _is_whole(done: DonePart, shards: Mapping[str, int], drafts: Mapping[str, int]) -> bool:
+    has_shards = all(drafts.get(each.draft, shards.get(each.name)) == each.size for each in done.shards)
+    return has_shards and (done.dropped is None or done.dropped in drafts)
+
+
+def _is_being_widened(
+    records: Records, committed: Committed, own: list[Part], shards: Mapping[str, int], drafts: Mapping[str, int]
+) -> bool:
+    """Whether shards that look changed have a newer record, from the share that finishes the job."""
+    names, parts = {part.name for part in own}, committed.parts.values()
+    odd = [done for done in parts if (done.parent or done.name) in names and not _is_whole(done, shards, drafts)]
+    now = records.read().parts if odd else {}
+    return any(now.get(done.name) != done for done in odd)
 
 
 def _give_up(records: Records, committed: Committed, outdated: Iterator[DonePart]) -> None:
@@ -184,11 +199,18 @@ def _note_moves(records: Records, committed: Committed, every: list[Part], is_ow
 
 
 def _tidy(
-    records: Records, committed: Committed, drafts: Mapping[str, int], is_own: Callable[[str, str], bool]
+    records: Records,
+    committed: Committed,
+    drafts: Mapping[str, int],
+    is_own: Callable[[str, str], bool],
+    *,
+    is_alone: bool,
 ) -> None:
     """After a run that ended early: committed drafts get their names, and the others go."""
     parts = committed.parts.values()
     wanted = {draft for part in parts for draft in drafts_of(part)}
+    if not is_alone:  # another share may be widening the parts that are done
+        wanted |= {each for each in drafts if part_of_draft(each) in committed.parts}
     records.remove_drafts(each for each in drafts if each not in wanted and is_own(part_of_draft(each), ""))
     if not committed.replaces:
         own = (part for part in parts if is_own(part.parent or part.name, part.stem))

@@ -32,6 +32,14 @@ class Disk(Storage):
     def open(self, path: str, signature: Signature | None = None) -> "io.BufferedReader":
         return open(path, "rb")
 
+    def read(self, path: str) -> bytes:
+        try:
+            return super().read(path)
+        except OSError as error:
+            if error.errno != errno.ESTALE:  # on NFS, another machine has just replaced or removed it
+                raise
+        return super().read(path)
+
     def write(self, path: str, data: bytes) -> None:
         _make_folder_for(path)
         with open(spare := _own_spare_for(path), "wb") as file:

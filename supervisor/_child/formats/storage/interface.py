@@ -37,6 +37,7 @@ class Storage:
         raise NotImplementedError
 
     def read(self, path: str) -> bytes:
+        """For a small file, which another process may replace or remove: one whole version, or FileNotFoundError."""
         with self.open(path) as file:
             return file.read()
 

@@ -64,6 +64,13 @@ class ObjectStore(Storage):
             raise missing(path)
         return io.BufferedReader(RemoteFile(partial(self._pieces, path, expected), lambda: expected[0]))
 
+    def read(self, path: str) -> bytes:
+        def in_one_request() -> bytes:
+            with self._asking(path) as store:
+                return store.cat_file(store._strip_protocol(path))  # type: ignore[no-any-return]
+
+        return patiently(in_one_request)
+
     def write(self, path: str, data: bytes) -> None:
         with self._asking(path) as store:
             store.pipe_file(store._strip_protocol(path), data)
