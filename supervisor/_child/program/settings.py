@@ -117,7 +117,7 @@ _LOCALE_CATEGORIES = (_locale.LC_COLLATE, _locale.LC_MONETARY, _locale.LC_NUMERI
 
 OF_THIS_MACHINE = {
     "the working folder": Setting("os", _folder, lambda _, folder: os.chdir(folder or "."), CHEAP),
-    "the environment": Setting("os", lambda _: os.environ._data, _set_environment, CHEAP),  # type: ignore[attr-defined]
+    "the environment": Setting("os", attrgetter("environ._data"), _set_environment, CHEAP),
     "sys.path": Setting("sys", attrgetter("path"), _set_path, CHEAP),
     "the locale": Setting(
         "sys",

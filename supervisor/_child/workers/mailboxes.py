@@ -37,7 +37,7 @@ class OnlyMailbox:
         self._poller.register(link.socket, POLLIN)
         link.mailboxes.append(self._messages.append)
 
-    async def __call__(self) -> Message | None:
+    async def next_message(self) -> Message | None:
         while not self._messages:
             if self.in_event_loop:
                 await readable(self._link.socket)

@@ -37,7 +37,7 @@ class SourceLane(Lane):
     def __init__(self, process: Process, link: Link, work: Work, assignment: Assignment) -> None:
         self._max_pending, self._most_items = assignment.max_pending, assignment.most_items
         self._only_mailbox, self._fds = OnlyMailbox(link), process.fds
-        super().__init__(0, process, link, work, self._only_mailbox, assignment.load_encoder())
+        super().__init__(0, process, link, work, self._only_mailbox.next_message, assignment.load_encoder())
 
     @property
     def item_index(self) -> None:

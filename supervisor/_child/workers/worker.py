@@ -84,7 +84,7 @@ async def _serve(process: Process, link: Link, work: Work, assignment: Assignmen
         process.control.send(protocol.TRAITS, *traits)
     process.control.say_ready(is_generator=work.is_generator)
     if work.stage.concurrency == 1:
-        mailbox = OnlyMailbox(link, in_event_loop=work.is_async)
+        mailbox = OnlyMailbox(link, in_event_loop=work.is_async).next_message
         lane = process.only_lane = make_lane(0, mailbox)
         await lane.serve()
     elif work.is_async:

@@ -26,7 +26,7 @@ class LookBudget:
         now, last_call_at = time.monotonic(), self._last_call_at
         self._last_call_at = now
         self._calls_since_a_wait += 1
-        if now < self._due_at and now - last_call_at < self._idle_seconds and self._program.seems_the_same():
+        if now < self._due_at and now - last_call_at < self._idle_seconds and self._program.glance.finds_no_change():
             self._calls_on_trust += 1
             return False
         self._look()

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from supervisor._child import seeding
@@ -36,7 +37,7 @@ class Edition(NamedTuple):
 
 
 class Program:
-    """Hold it `still` for all but `seems_the_same`. `environment` names the variables that its stages set."""
+    """Hold it `still` for all but its `glance`. `environment` names the variables that its stages set."""
 
     def __init__(
         self, *, is_seeded: bool = False, environment: Collection[str] = (), is_local: bool = True, forks: bool = False
@@ -49,8 +50,7 @@ class Program:
         self._settings: dict[str, Any] = {}
         self._edition: Edition | None = None
         self._is_local, self._depth = is_local, 0
-        self._glance = Glance()
-        self._cheap_settings: list[tuple[Any, Any, Any]] = []
+        self.glance = Glance()  # at all of the last edition that costs next to nothing to see
 
     @contextmanager
     def still(self) -> Iterator[None]:
@@ -66,13 +66,6 @@ class Program:
     def meet(self, met: Iterable[object]) -> None:
         """The functions, classes and modules in something else that goes to the workers."""
         self.versions.reach.meet(met)
-
-    def seems_the_same(self) -> bool:
-        """As the last edition, by all that costs next to nothing to see."""
-        for get, library, value in self._cheap_settings:
-            if get(library) != value:
-                return False
-        return self._glance.finds_no_change()
 
     def look(self) -> list[str]:
         """At everything. Returns the names of what has changed in a way that only a look can see."""
@@ -126,10 +119,12 @@ class Program:
         watches = self.versions.reach.watches.values()
         glance = self.versions.reach.watch_for_growth(Glance(watches))
         restless = [each for each in watches if each.is_restless]
-        glance.checks += (each.seems_to_hold for each in (*restless, *self._variables.watches_of_the_script()))
-        self._glance = glance
-        cheap = ((SETTINGS[name], value) for name, value in self._settings.items() if SETTINGS[name].sort == CHEAP)
-        self._cheap_settings = [(each.get, sys.modules[each.library], value) for each, value in cheap]
+        for watch in (*restless, *self._variables.watches_of_the_script()):
+            glance.add_reading(watch.seems_to_hold)
+        for name, value in self._settings.items():
+            if (setting := SETTINGS[name]).sort == CHEAP:
+                glance.add_reading(partial(setting.get, sys.modules[setting.library]), value)
+        self.glance = glance
 
 
 def _seeds_from_the_global_generators() -> dict[str, int]:

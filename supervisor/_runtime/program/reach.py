@@ -86,7 +86,8 @@ class Reach:
             glance.add_length(namespace, size)
         for binding in self._patches.named:
             glance.add_binding(*binding)
-        glance.checks += (functools.partial(_is_empty, each) for each in self._empty_caches.values())
+        for cache in self._empty_caches.values():
+            glance.add_reading(functools.partial(_is_empty, cache))
         return glance
 
     def meet(self, met: Iterable[object]) -> None:

@@ -116,15 +116,14 @@ class Glance:
     """Sees in a microsecond or two whether many variables are bound as they were, and small ones hold the same."""
 
     def __init__(self, watches: Iterable[Watch] = ()) -> None:
-        self.checks: list[Callable[[], bool]] = []
         self._places, self._keys, self._values = list[Any](), list[Any](), list[Any]()
-        self._sized, self._lengths = list[Any](), list[int]()
         self._contents, self._copies = list[Any](), list[Any]()
+        self._readers, self._readings = list[Callable[[], object]](), list[object]()
         for each in watches:
             if each.place is not None:
                 self.add_binding(each.place, each.key, each.value)
             elif each.is_of_a_module:
-                self.checks.append(each.is_bound)
+                self.add_reading(each.is_bound)
             if each.contents:
                 self._contents.append(each.contents[0])
                 self._copies.append(each.contents[1])
@@ -137,16 +136,18 @@ class Glance:
         self._values.append(value)
 
     def add_length(self, sized: Any, length: int) -> None:
-        self._sized.append(sized)
-        self._lengths.append(length)
+        self.add_reading(sized.__len__, length)
+
+    def add_reading(self, read: Callable[[], object], expected: object = True) -> None:
+        self._readers.append(read)
+        self._readings.append(expected)
 
     def finds_no_change(self) -> bool:
         try:
             return (
                 all(map(is_, map(getitem, self._places, self._keys), self._values))
                 and self._contents == self._copies
-                and [*map(len, self._sized)] == self._lengths
-                and (not self.checks or all(map(call, self.checks)))
+                and [*map(call, self._readers)] == self._readings
             )
         except Exception:  # a variable is gone, or a new array has been asked whether it is equal
             return False

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from supervisor._core.dataflow.bundle import Bundle
@@ -37,7 +37,7 @@ class CallFailures:
         self._ledger = ledger
         self._setbacks = setbacks
         self._on_verdict = on_verdict
-        self._deaths_without_work = Counter[int]()
+        self._deaths_without_work = defaultdict[int, int](int)
 
     def note_work(self, process: WorkerProcess) -> None:
         self._deaths_without_work[process.worker.index] = 0
