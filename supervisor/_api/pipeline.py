@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from supervisor._api.consumer import Consumer
 from supervisor._api.own_source import prepare_source
 from supervisor._api.stream import Stream
-from supervisor._core.callables import is_plain_function
+from supervisor._child.memory.accumulators import may_be_fused
 from supervisor._core.checks import check_choice, check_seconds
 from supervisor._core.options import Dispatch, PipelineOptions, Stage, check_dispatch
 from supervisor._core.report import Report
@@ -235,7 +235,7 @@ class Pipeline:
         if self._is_open:
             raise RuntimeError("this pipeline has been entered already")
         self._job = None
-        are_plain = [is_plain_function(each.call) and self._trace is None for each in self._stages]
+        are_plain = [may_be_fused(each.call, each.kwargs) and self._trace is None for each in self._stages]
         ends = Ends(follows_program=True, forks=self._forks, groups=group_sizes(self._stages, are_plain))
         options, layout = self._options, lay_out(self._stages, self._options, ends)
         guard = Guard(forks=True) if self._forks else None  # in the program's own thread

@@ -15,11 +15,12 @@ from typing import Any
 from supervisor._api.jobs.files import Reader, Writer
 from supervisor._api.jobs.program_display import ProgramDisplay
 from supervisor._api.own_source import is_used_up
+from supervisor._child.memory.accumulators import may_be_fused
 from supervisor._config.config import Config, Shipped, check_can_go_on
 from supervisor._config.document import BadConfig
 from supervisor._config.formats import FileSink, Source
 from supervisor._config.paths import check_paths
-from supervisor._core.callables import has_ack, is_plain_function
+from supervisor._core.callables import has_ack
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.report import Report
 from supervisor._daemon.engine_run import EngineRun
@@ -79,7 +80,7 @@ class ProgramJob:
             check_can_go_on(config)
             check_paths(config, trace=flags.trace_path, needs_input=not flags.only_skipped)
             config = in_parts_unless(state_in(config), config) if config.has_parts else config
-            are_plain = [is_plain_function(each.call) and flags.trace_path is None for each in stages]
+            are_plain = [may_be_fused(each.call, each.kwargs) and flags.trace_path is None for each in stages]
             self._config = self._ship(with_fused_stages(config, are_plain), source)
         except BadConfig as error:
             raise _as_for_a_program(error) from None

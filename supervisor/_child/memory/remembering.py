@@ -2,9 +2,10 @@
 
 import pickle
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from supervisor._child.memory.accumulators import Accumulator
 from supervisor._child.memory.held_objects import outline_of
 from supervisor._child.memory.plain_data import Fingerprint, dumps, fingerprint_of
 from supervisor._core.callables import saves_state
@@ -26,8 +27,9 @@ class CannotSave(Exception):
 class Remembered:
     """Make it as soon as the constructor has returned."""
 
-    def __init__(self, instance: Any, finish: Finish) -> None:
+    def __init__(self, instance: Any, finish: Finish, accumulators: Mapping[str, Accumulator]) -> None:
         self._instance = instance
+        self._accumulators = accumulators
         self._finish = finish
         self.is_explicit = saves_state(instance)
         if self.is_explicit and not callable(getattr(instance, "load_state", None)):
@@ -82,8 +84,11 @@ class Remembered:
                 "change the class back, or start over with --fresh"
             )
         for name, value in values.items():
-            is_of_the_class = name not in getattr(instance, "__dict__", {name}) and name in vars(type(instance))
-            setattr(type(instance) if is_of_the_class and isinstance(value, _CONTAINERS) else instance, name, value)
+            if name in self._accumulators:
+                self._accumulators[name].restore(value)
+            elif "." not in name:  # else the code no longer has that accumulator
+                is_of_the_class = name not in getattr(instance, "__dict__", {name}) and name in vars(type(instance))
+                setattr(type(instance) if is_of_the_class and isinstance(value, _CONTAINERS) else instance, name, value)
         self._changed.update(values)
         for name, state in states.items():
             await self._finish((getattr(instance, name) if name else instance).load_state(state))
@@ -99,7 +104,14 @@ class Remembered:
                     and hasattr(instance, name)
                 ):
                     found[name] = getattr(instance, name)
-        return found | getattr(instance, "__dict__", {})
+        found |= getattr(instance, "__dict__", {})
+        own = set(map(id, found.values()))
+        for name, accumulator in self._accumulators.items():
+            if not isinstance(value := accumulator.read(), _CONTAINERS) or (
+                id(value) not in own and _holds_data(value)
+            ):
+                found[name] = value
+        return found
 
     def _find_changes(self, attributes: dict[str, Any]) -> set[str]:
         for name, value in attributes.items():
@@ -143,3 +155,8 @@ class Remembered:
 def _fingerprint_at_first(value: object) -> Fingerprint | None:
     """None for what need not be looked into while it stays the same object."""
     return None if type(value) in _UNCHANGING or saves_state(value) else fingerprint_of(value)
+
+
+def _holds_data(container: Any) -> bool:
+    """Unlike a set of tasks or connections, which belong to this process."""
+    return fingerprint_of(next(iter(container.items() if isinstance(container, dict) else container), 0)) is not None

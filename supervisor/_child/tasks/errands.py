@@ -1,27 +1,28 @@
 """Tasks of our own that have to run users' code, which the supervisor never does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from supervisor._child import context
-from supervisor._core.callables import is_class, is_generator, is_plain_function, may_give_results
+from supervisor._child.memory.accumulators import accumulators_of, may_be_fused
+from supervisor._core.callables import is_class, is_generator, may_give_results
 from supervisor._wire import items
 from supervisor._wire.arena import Arena
 from supervisor._wire.named import Named, resolve
 
 
 def find_sorts(names: Iterable[Named]) -> tuple[list[str], list[str]]:
-    """Imports every callable. Returns the tables of the generators, and the names of the plain functions."""
+    """Imports every callable. Returns the tables of the generators, and the names of those that may be fused."""
     loaded = [(name, name.load()) for name in names]
     generators = [name.table for name, call in loaded if is_generator(call)]
-    return generators, [name.reference for name, call in loaded if is_plain_function(call)]
+    return generators, [name.reference for name, call in loaded if may_be_fused(call)]
 
 
-def find_state(stages: Iterable[tuple[str, Any, bool]]) -> str | None:
-    """The first stage that may remember, as a reason. Each is its name, its callable, and whether it has one worker."""
-    for name, named, is_alone in stages:
+def find_state(stages: Iterable[tuple[str, Any, Mapping[str, Any], bool]]) -> str | None:
+    """The first stage that may remember, as a reason. Each is its name, callable, kwargs, and whether it is alone."""
+    for name, named, kwargs, is_alone in stages:
         call = resolve(named)
         call = getattr(call, "func", call)
         kind = call if isinstance(call, type) else type(call)
@@ -32,6 +33,11 @@ def find_state(stages: Iterable[tuple[str, Any, bool]]) -> str | None:
         if is_alone and is_class(call):
             return (
                 f"stage {name} is a class with one worker, which may have state (if it has none, give it more workers)"
+            )
+        if is_alone and (accumulators := accumulators_of(resolve(named), kwargs)):
+            return (
+                f"stage {name} has one worker, and remembers in {min(accumulators)} (if that does not matter, give it "
+                "more workers)"
             )
     return None
 

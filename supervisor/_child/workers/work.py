@@ -16,6 +16,7 @@ from supervisor._wire.named import resolve
 from supervisor._wire.protocol import Traits
 
 if TYPE_CHECKING:
+    from supervisor._child.memory.accumulators import Accumulator
     from supervisor._child.memory.remembering import Remembered
     from supervisor._core.options import Stage
 
@@ -60,6 +61,12 @@ class Work:
         self.digest: Callable[[Any], bytes] | None = None  # of an item's key, if that decides who gets it
         self.is_closed = False  # at the end of a pass
         self._keeps_state = keeps_state
+        self._is_alone = stage.workers == 1 or stage.key is not None
+        self._accumulators: dict[str, Accumulator] = {}
+        if keeps_state and self._is_alone and role in (Role.STAGE, Role.CALL_SINK):
+            from supervisor._child.memory.accumulators import accumulators_of
+
+            self._accumulators = accumulators_of(self._declared, stage.kwargs)
         self._instance: Any = None
         self._close: Callable[[], object] = lambda: None
 
@@ -118,14 +125,14 @@ class Work:
         return rows_of_async if self.is_async else lambda rows: rows_of(outcome_of(on_tables(rows)))
 
     def _look_at(self, instance: Any) -> None:
-        if not (callables.is_class(self._declared) or callables.saves_state(instance) or hasattr(instance, "flush")):
+        if callables.is_class(self._declared) or callables.saves_state(instance) or hasattr(instance, "flush"):
+            self._instance = instance
+        elif not self._accumulators:
             return
-        self._instance = instance
-        is_alone = self.stage.workers == 1 or self.stage.key is not None
-        if self._keeps_state and (is_alone or self.traits.closes_with_results):
+        if self._keeps_state and (self._is_alone or self.traits.closes_with_results):
             from supervisor._child.memory.remembering import Remembered
 
-            self.remembered = Remembered(instance, self.finished)
+            self.remembered = Remembered(self._instance, self.finished, self._accumulators)
 
     def _with_key_check(self, call: Call) -> Call:
         """An item without a key fails in the same way however many workers there are."""

@@ -69,8 +69,8 @@ def state_in(config: Config) -> str | None:
     return find_state(_calls_of(config))
 
 
-def _calls_of(config: Config) -> list[tuple[str, Any, bool]]:
-    return [(stage.name, stage.call, stage.workers == 1) for stage in config.stages]
+def _calls_of(config: Config) -> list[tuple[str, Any, dict[str, Any], bool]]:
+    return [(stage.name, stage.call, dict(stage.kwargs), stage.workers == 1) for stage in config.stages]
 
 
 def steps_of(config: Config) -> list[Policy]:

@@ -15,6 +15,7 @@ from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.lifecycle import State
 from supervisor._core.limits import MIB
 from supervisor._runtime.group.group import Group
+from supervisor._runtime.loop.log import log
 from supervisor._runtime.workers.worker_process import WorkerProcess
 from supervisor._wire import items, protocol
 from supervisor._wire.frames import Message
@@ -95,7 +96,7 @@ class StageMemory:
     def expect_to_give_up(self) -> None:
         """Items that are through will not come again."""
         self._gives_up_items = True
-        if error := self._mistake(self.traits, _Memory()):
+        if error := self._mistake(self.traits):
             self._group.fail_by_itself(error)
 
     def begin_pass(self) -> None:
@@ -127,9 +128,12 @@ class StageMemory:
         self.traits, self.may_remember = traits, self.may_remember or traits.may_remember
         if traits.saves_state and traits.is_watched:
             self._note_state()
-        if error := self._mistake(traits, memory) or (memory.problem and self._lost(memory.problem)):
+        if error := self._mistake(traits) or (memory.problem and self._lost(memory.problem)):
             self._group.fail_by_itself(error)
             return False
+        if memory.state is not None and not traits.is_watched:
+            log("warning", f"{self._name} no longer has anything that remembers, so its saved state is left out")
+            memory.state = None
         if memory.state is None and not memory.since:
             return True
         since = [(process.copies_of(chunks), origins) for chunks, origins in memory.since]
@@ -234,7 +238,7 @@ class StageMemory:
     def _lost(self, problem: str) -> LostState:
         return LostState(f"what {self._name} remembers cannot be kept: {problem}")
 
-    def _mistake(self, traits: Traits, memory: _Memory) -> BadName | None:
+    def _mistake(self, traits: Traits) -> BadName | None:
         stage, problem = self._ledger.policy.stage, None
         if traits.saves_state and stage.workers != 1 and stage.key is None:
             problem = "has save_state() and several workers, so it needs a key to say which worker gets an item"
@@ -249,6 +253,4 @@ class StageMemory:
             )
         elif traits.saves_state and self._gives_up_items and not self.is_committed:
             problem = "has state, which a restart would lose while the source goes on; set resume = true"
-        elif memory.state is not None and not traits.is_watched:
-            problem = "has state, which only a class with one worker or a key can take; change it back, or give --fresh"
         return None if problem is None else BadName(f"{self._name} {problem}")

@@ -165,7 +165,7 @@ def with_aiohttp(url):
 
 
 def watched(held):
-    remembered = Remembered(SimpleNamespace(held=held), finish=None)
+    remembered = Remembered(SimpleNamespace(held=held), finish=None, accumulators={})
     return lambda: asyncio.run(remembered.save())
 
 

@@ -198,3 +198,18 @@ class StuckFlushingOnce(Holding):
         if once("stuck"):
             time.sleep(600)
         self.close()
+
+
+seen, so_far = set(), 0
+
+
+def is_new(row):
+    return row not in seen and not seen.add(row)
+
+
+def numbered_if_new(row):
+    global so_far
+    if not is_new(row):
+        return supervisor.DROP
+    so_far += 1
+    return f"{so_far}:{row}"

@@ -32,8 +32,9 @@ def die_and_resume(daemon):
         ('call = "supervisor:Unique", kwargs = { key = "jobs:same" }', ROWS[:400]),
         ('call = "jobs:SavedNumbers", workers = 3, key = "jobs:last_digit"', numbered(ROWS)),
         ("Sum", [sum(map(int, ROWS))]),
+        ("numbered_if_new", [f"{number}:{row}" for number, row in enumerate(ROWS[:400], 1)]),
     ],
-    ids=["attributes", "Unique", "key", "close"],
+    ids=["attributes", "Unique", "key", "close", "globals"],
 )
 def test_a_stage_remembers_across_a_resume(daemon, stage, expected):
     write_rows(daemon)
@@ -97,6 +98,16 @@ def test_a_reload_hands_the_state_on_and_keeps_the_workers(daemon):
     assert daemon.lines_of() == ["in/a1:1", "in/b1:2"]
     daemon.resumable('files = "in/*", watch = true', 'call = "jobs:Numbers", workers = 2', top="")
     assert "which has state" in daemon.command("reload").stderr
+
+
+def test_code_that_no_longer_remembers_is_deployed_without_its_state(daemon):
+    write_rows(daemon, "12")
+    daemon.resumable(LINES, 'name = "step", call = "jobs:numbered_if_new"')
+    assert daemon.run() == 0
+    write_rows(daemon, "121")
+    daemon.resumable(LINES, 'name = "step", call = "jobs:same"')
+    assert daemon.run("--accept-changes") == 0
+    assert (daemon.lines_of(), "its saved state is left out" in daemon.log) == (["1:1", "2:2", "1"], True)
 
 
 def test_state_that_has_no_place_is_not_forgotten_unasked(daemon):
