@@ -27,7 +27,7 @@ from supervisor._data.loader_workers import Crew, LoaderWorkers
 from supervisor._data.map_epoch import MapEpoch
 from supervisor._data.other_ranks import keep_own_generators, origins_of, own_rank, world_size
 from supervisor._data.processes import Processes
-from supervisor._data.sampling import generators_of
+from supervisor._data.sampling import generator_places, generators_of
 from supervisor._data.shares import deal_afresh
 from supervisor._runtime.loop.embedding import standard_start_forks
 
@@ -91,6 +91,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         self._base_seed: int | None = None  # with `persistent_workers`, it is drawn only once
         self._loaded: State | None = None  # until an epoch goes on from it
         self._drawn_from: list[bool] | None = None  # for each of its generators
+        self._generator_places: list[tuple[int, str]] | None = None  # as the first epoch began
         self._origins = origins_of(generators_of(self))
         self._processes: list[Processes] = []  # the latest last
         self._closing: object = None  # of those, when it is collected
@@ -231,6 +232,8 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     @contextmanager
     def _noting_draws(self) -> Iterator[None]:
         """A state holds only the generators that the loader draws from. With no workers, that may be any."""
+        if self._generator_places is None:
+            self._generator_places = generator_places(self)
         before = states_of(generators := generators_of(self))
         yield
         trios = zip(before, states_of(generators), self._drawn_from or repeat(False), strict=False)

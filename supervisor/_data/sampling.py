@@ -21,9 +21,21 @@ def samplers_of(loader: Any) -> list[Any]:
     return found
 
 
+def generator_places(loader: Any) -> list[tuple[int, str]]:
+    """Which of its samplers have a generator now, and in which attribute."""
+    namespaces = enumerate(getattr(each, "__dict__", {}) for each in samplers_of(loader))
+    return [(at, name) for at, each in namespaces for name, value in each.items() if is_random_generator(value)]
+
+
 def generators_of(loader: Any) -> list[Any]:
-    """All that the loader or its samplers may draw from, the global ones last."""
-    own = (value for each in samplers_of(loader) for value in getattr(each, "__dict__", {}).values())
+    """All that the loader or its samplers may draw from, the global ones last.
+
+    One that a sampler makes only as it is iterated, as accelerate's does, is left out: a resumed loader has none yet.
+    """
+    samplers, places = dict(enumerate(samplers_of(loader))), loader._generator_places
+    own = (
+        getattr(samplers.get(at), name, None) for at, name in (generator_places(loader) if places is None else places)
+    )
     return [*filter(is_random_generator, [loader.generator, *own]), *global_generators()]
 
 
