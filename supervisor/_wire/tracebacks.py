@@ -5,7 +5,7 @@ import os
 import re
 import traceback
 from contextlib import suppress
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from types import FrameType, TracebackType
 
 from supervisor._core.failure.hiding import hide
@@ -31,7 +31,7 @@ def format_exception(error: BaseException, *, in_flight: bool = False) -> str:
     pending = [summary]
     while pending:
         each = pending.pop()
-        each.stack[:] = _users_frames(each.stack)
+        each.stack[:] = _users_frames(each.stack) + _our_mistake(each.stack)
         linked = (each.__cause__, each.__context__, *(each.exceptions or ()))
         pending.extend(other for other in linked if other is not None)
     return "".join(summary.format(chain=True))
@@ -110,3 +110,10 @@ def _users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameS
         if not is_own(frame.filename) and not on_the_way:
             kept.append(frame)
     return kept
+
+
+def _our_mistake(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    """The last frames, if the user's code has called ours, and that has failed without meaning to."""
+    ours = list(takewhile(lambda each: is_own(each.filename), reversed(frames)))
+    is_unmeant = ours and _users_frames(frames) and not (ours[0].line or "raise").startswith("raise")
+    return ours[::-1] if is_unmeant else []
