@@ -18,6 +18,7 @@ Import these from `supervisor`, unless a heading names another module. Times are
 [guides](../index.md#which-do-i-want) show them at work.
 """
 
+STANDARD_POOL = "supervisor.multiprocessing.Pool"
 # The module, the name there, and the heading if that is another.
 SECTIONS = {
     "Pipelines": [
@@ -31,6 +32,7 @@ SECTIONS = {
         *(("write", name, f"write.{name}") for name in ("jsonl", "csv", "parquet")),
     ],
     "Servers": [("_api/shared_pipeline", "SharedPipeline"), ("_api/pool", "Pool")],
+    "In place of multiprocessing": [("_api/standard_pool", "Pool", STANDARD_POOL)],
     "Training": [
         ("_data/loader", "DataLoader", "supervisor.data.DataLoader"),
         ("_api/launch", "launch"),
@@ -81,7 +83,7 @@ def describe(node, heading):
     if meanings:
         yield table("Argument" if call else "Attribute", meanings)
     for name, method in methods.items():
-        if not name.startswith("_"):
+        if not name.startswith("_") and heading != STANDARD_POOL:  # whose methods Python documents
             yield f"#### `{node.name}.{name}`"
             if "property" not in map(ast.unparse, method.decorator_list):
                 yield signature(name, method)

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 from supervisor._api import pool
-from supervisor._child.program.pool_calls import call_each
+from supervisor._child.program.pool_calls import begin_as_a_standard_worker, call_each
 from supervisor._core.checks import check_count
 from supervisor._runtime.loop.embedding import standard_start_forks
 from supervisor._runtime.loop.machine import usable_cpus
@@ -161,10 +161,11 @@ class Pool:
         check_count("processes", self._processes)
         self._is_running = True
         self._feeders: list[threading.Thread] = []
+        numbers = list(islice(vars(multiprocessing.process)["_process_counter"], self._processes))
         self._pool = pool.Pool(
             self._processes,
-            initializer=initializer,
-            initargs=initargs,
+            initializer=begin_as_a_standard_worker,
+            initargs=(numbers, initializer, *initargs),
             recycle_after=maxtasksperchild,
             start="fork" if standard_start_forks() else "fresh",
         ).__enter__()

@@ -57,8 +57,11 @@ class CallInProgress(Protocol):
 class Process:
     """This child."""
 
-    def __init__(self, identity: Current, control: Control, status: Page, fds: dict[str, int]) -> None:
+    def __init__(
+        self, identity: Current, control: Control, status: Page, fds: dict[str, int], generation: int = 0
+    ) -> None:
         self.identity = identity
+        self.generation = generation
         self.control = control
         self.page = status
         self.fds = fds

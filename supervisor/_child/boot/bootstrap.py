@@ -193,7 +193,7 @@ def _become_python_child(spec: dict[str, Any], control: Control, fds: dict[str, 
     signals.unblock_all()
     if spec["seeds_libraries"]:
         seed_libraries(identity.seed, spec["seed_salt"])
-    context.this_process = Process(identity, control, page, fds)
+    context.this_process = Process(identity, control, page, fds, spec["generation"])
     if spec["role"] in ("worker", "preloader"):
         arrival.arrive(spec, fds)
     return context.this_process

@@ -34,6 +34,19 @@ def call_each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T
     return [outcome_of(function(*row)) for row in rows]
 
 
+def begin_as_a_standard_worker(
+    numbers: list[int], initializer: Callable[..., object] | None, *arguments: Any
+) -> object:
+    """Scripts name their files by `current_process()`, and pick a GPU by its number modulo that of the workers."""
+    import multiprocessing
+
+    this = context.this_process
+    assert this is not None
+    number = numbers[this.identity.index] + 1000 * len(numbers) * this.generation  # clear of later pools' numbers
+    vars(multiprocessing.current_process()).update(_name=f"PoolWorker-{number}", _identity=(number,))
+    return initializer and initializer(*arguments)
+
+
 def find_definition(key: int, edition: int, versions: dict[str, parcels.Version], parcel: PackedChunk) -> Any:
     """A function or class that went by value. `versions` are those of the globals in its parcel."""
     kept_edition, definition = _kept.get(key, (None, None))

@@ -39,6 +39,7 @@ class Spec:
     job: str | None = None  # what a rank shares with its peers
     index: int = 0
     count: int = 1
+    generation: int = 0  # how many workers have had its index before
     seed: int = 0
     seed_salt: str | None = None  # see `seeding`
     lanes: int = 0
@@ -68,6 +69,7 @@ class Spec:
             "identity": (self.name, self.stage, self.index, self.count, self.seed),
             "is_rank": self.rank is not None,
             "seeds_libraries": self.role == "worker",
+            "generation": self.generation,
             "seed_salt": self.seed_salt,
             "env": marshal.dumps(env, 2),  # in this version, equal dicts give equal bytes
             "own_variables": list(self.env),

@@ -230,6 +230,7 @@ class WorkerSet:
             stage=worker_spec.stage,
             index=index,
             count=len(worker_spec.names),
+            generation=generation,
             seed=self._group.seed_for(worker_spec.names[index], generation),
             seed_salt=f"{worker_spec.stage} {index} {generation}" if index or generation else None,
             lanes=policy.stage.concurrency,

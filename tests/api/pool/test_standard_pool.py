@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+import supervisor
 from supervisor import ProcessFailed
 from supervisor.multiprocessing import Pool
 
@@ -48,3 +49,22 @@ def test_a_death_fails_its_call_and_the_block_ends_what_is_left():
         assert next(pool.imap(abs, itertools.count())) == 0
         with pytest.raises(multiprocessing.TimeoutError):
             pool.apply_async(time.sleep, [3600]).get(0.01)
+
+
+@pytest.mark.parametrize("forks", [True, False])
+def test_each_worker_and_replacement_is_a_process_of_its_own_name(forks, monkeypatch):
+    def who(_):
+        process = multiprocessing.current_process()
+        return process.name, process._identity[0] % 2, supervisor.current().index
+
+    monkeypatch.setattr("supervisor._api.standard_pool.standard_start_forks", lambda: forks)
+    with Pool(2, maxtasksperchild=1) as pool:
+        names, devices, indices = zip(*pool.map(who, range(6), 1), strict=True)
+    assert len(set(names)) == 6
+    assert len(set(zip(devices, indices, strict=True))) == len(set(devices)) == len(set(indices))
+
+
+def test_the_module_has_the_standard_names_but_no_way_to_the_standard_pool():
+    assert supervisor.multiprocessing.TimeoutError is multiprocessing.TimeoutError
+    with pytest.raises(AttributeError, match="set_start_method"):
+        supervisor.multiprocessing.get_context("spawn")
