@@ -26,6 +26,8 @@ class Decoder:
         self._partial = bytearray()
 
     def feed(self, data: bytes | memoryview) -> list[Message]:
+        if not self._partial and (size := len(data) - _HEADER) > 0 and _LENGTH.unpack_from(data)[0] == size:
+            return [marshal.loads(data[_HEADER:])]
         messages: list[Message] = []
         if self._partial:
             self._partial += data

@@ -85,12 +85,17 @@ def unpack_lent(packed: PackedChunk) -> Chunk:
 
 
 def chunk_of(pickled: bytes) -> Chunk:
-    return Chunk(PICKLES, memoryview(_ONE_WORD.pack(len(pickled))).cast("q"), memoryview(pickled))
+    return Chunk(PICKLES, _table_of_one(len(pickled)), memoryview(pickled))
+
+
+@functools.lru_cache(1024)
+def _table_of_one(size: int) -> memoryview:
+    return memoryview(_ONE_WORD.pack(size)).cast("q")
 
 
 def pack_bytes(kind: int, data: bytes) -> PackedChunk:
     check_size(len(data))
-    return kind, memoryview(_ONE_WORD.pack(len(data))).cast("q"), data, 0
+    return kind, _table_of_one(len(data)), data, 0
 
 
 def pack_alone(item: object, region: Region | None, dumps: shipping.Dumps = shipping.dumps) -> PackedChunk:

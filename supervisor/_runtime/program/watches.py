@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from operator import call, getitem, is_
 from typing import Any
 
 from supervisor._child.program.copied_generators import sort_of
@@ -116,9 +115,9 @@ class Glance:
     """Sees in a microsecond or two whether many variables are bound as they were, and small ones hold the same."""
 
     def __init__(self, watches: Iterable[Watch] = ()) -> None:
-        self._places, self._keys, self._values = list[Any](), list[Any](), list[Any]()
+        self._bindings: list[tuple[Any, object, object]] = []
         self._contents, self._copies = list[Any](), list[Any]()
-        self._readers, self._readings = list[Callable[[], object]](), list[object]()
+        self._readings: list[tuple[Callable[[], object], object]] = []
         for each in watches:
             if each.place is not None:
                 self.add_binding(each.place, each.key, each.value)
@@ -131,24 +130,23 @@ class Glance:
                 self.add_length(each.value, each.length)
 
     def add_binding(self, place: Any, key: object, value: object) -> None:
-        self._places.append(place)
-        self._keys.append(key)
-        self._values.append(value)
+        self._bindings.append((place, key, value))
 
     def add_length(self, sized: Any, length: int) -> None:
         self.add_reading(sized.__len__, length)
 
     def add_reading(self, read: Callable[[], object], expected: object = True) -> None:
-        self._readers.append(read)
-        self._readings.append(expected)
+        self._readings.append((read, expected))
 
     def finds_no_change(self) -> bool:
-        try:
-            return (
-                all(map(is_, map(getitem, self._places, self._keys), self._values))
-                and self._contents == self._copies
-                and [*map(call, self._readers)] == self._readings
-            )
+        try:  # a pool asks before every call, and generators or `map` would take twice as long
+            for place, key, value in self._bindings:
+                if place[key] is not value:
+                    return False
+            for read, expected in self._readings:
+                if read() != expected:
+                    return False
+            return self._contents == self._copies
         except Exception:  # a variable is gone, or a new array has been asked whether it is equal
             return False
 

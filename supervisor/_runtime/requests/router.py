@@ -348,7 +348,7 @@ class Router:
                     stage.done += 1
                 if request is None:
                     continue
-                is_drop = _pickle_of(packed) in _DROPS
+                is_drop = (packed if type(packed) is bytes else _pickle_of(packed)) in _DROPS
                 if is_drop or after == end:
                     request.stage = end
                     finished.append((request, _DROP if is_drop else packed, maker))

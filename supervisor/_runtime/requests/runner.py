@@ -122,7 +122,8 @@ class Runner(ABC):
             settle(future, None, error.with_traceback(None))  # those frames hold the arguments
             return
         with self.lock:
-            self._check_room()  # it may have gone since
+            if self.refusal is not None or len(router.admitted) >= router.max_pending:  # the room has gone since
+                self._check_room()
             is_at_home = threading.get_ident() == self.thread
             is_news = not (is_at_home and router.start_at_once(request)) and router.admit(request)
         if is_news:
