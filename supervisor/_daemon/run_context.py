@@ -22,6 +22,7 @@ from supervisor._state import lock
 from supervisor._state.async_store import AsyncStore
 from supervisor._state.folder import StatePlace, create_private
 from supervisor._state.log_files import LogFiles
+from supervisor._state.records import DATABASE
 
 
 class Display(Protocol):
@@ -40,6 +41,8 @@ class RunContext:
         self.stops = stops
         place = config.state_place(flags.state_dir)
         folder = _choose_folder(place, config, flags)
+        if flags.only_skipped and flags.share is None and not os.path.lexists(folder / DATABASE):
+            raise BadConfig(f"no run has left its state in {folder}, so there is nothing to redo")
         if flags.share is not None:  # they may all have one home
             folder /= f"share-{flags.share.name}"
         self.folder = folder if flags.has_file else folder_of_launch(folder, config.file)

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +19,8 @@ class StatePlace(NamedTuple):
     """All that decides where the state of a TOML file lives.
 
     A deployment may reach the file through a link such as `current`, and move that link. So each run by such a path
-    leaves a trail: a small file, named after the path as typed, that says where the state was.
+    leaves a trail: a small file, named after the path as typed, that says where the state was. A service can write
+    only to its own state folder, so its trail lies there.
     """
 
     file: Path
@@ -41,13 +44,14 @@ class StatePlace(NamedTuple):
         return self.left_behind() or self.own
 
     def left_behind(self) -> Path | None:
-        """The state that a moved link no longer leads to, if it leads to none."""
-        if self._leaves_trail and not os.path.lexists(self.own / DATABASE):
-            with suppress(OSError, ValueError):
-                key, folder = json.loads(self._trail.read_text())
-                if key == self.key and os.path.lexists(Path(folder, DATABASE)):
-                    return Path(folder)
-        return None
+        """The state that a moved link no longer leads to: a service's, or else any if the link leads to none."""
+        if not self._leaves_trail or (_managed_folder() and not self.key):
+            return None
+        pattern = f"{file_name_for(self.file.stem)}-*/links/{self._trail.name}"
+        of_service = self._follow(_home() / each for each in glob(pattern, root_dir=_home()))
+        if of_service and not self.key:  # its unit names that folder, wherever the link leads
+            return of_service
+        return None if os.path.lexists(self.own / DATABASE) else self._follow([self._trail]) or of_service
 
     def leave_trail(self, folder: Path) -> None:
         if self._leaves_trail:
@@ -59,9 +63,19 @@ class StatePlace(NamedTuple):
                 os.fsync(file.fileno())
             draft.replace(self._trail)
 
+    def _follow(self, trails: Iterable[Path]) -> Path | None:
+        """To the state that was used last."""
+        found = []
+        for trail in trails:
+            with suppress(OSError, ValueError):
+                key, folder = json.loads(trail.read_text())
+                if key == self.key and os.path.lexists(Path(folder, DATABASE)):
+                    found.append((trail.stat().st_mtime, Path(folder)))
+        return max(found)[1] if found else None
+
     @property
     def _leaves_trail(self) -> bool:
-        may_move = not os.path.isabs(os.path.expanduser(self.key)) if self.key else _managed_folder() is None
+        may_move = not os.path.isabs(os.path.expanduser(self.key or ""))
         return may_move and not self.flag and os.path.normpath(self.typed) != str(self.file)
 
     @property

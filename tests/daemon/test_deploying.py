@@ -1,7 +1,10 @@
 """A file that is reached through a link, which a deployment moves."""
 
+import re
 import shutil
 import signal
+import zlib
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +48,24 @@ def test_reload_and_resume_follow_the_link(daemon, release):
     wait_for_release(daemon, 3)
     items = [item for item, _ in daemon.lines_of()]
     assert items == list(range(len(items)))
+
+
+def test_the_shell_finds_the_state_that_a_unit_names(daemon, release):
+    release(1)
+    refused = daemon.command("skipped", "--redo")
+    assert (refused.returncode, "no run has left its state" in refused.stderr) == (2, True)
+    assert not (daemon.root / "home").exists()
+    assert daemon.command("init").returncode == 0
+    unit = daemon.file.with_name("supervisor@job.service").read_text()
+    daemon.state = Path(re.search(r'"STATE_DIRECTORY=(.*?)"', unit)[1])
+    daemon.start(through=["env", f"STATE_DIRECTORY={daemon.state}"])
+    daemon.wait_for_status(state="running")
+    assert list(daemon.state.parent.iterdir()) == [daemon.state]  # the unit lets it write nowhere else
+    tried_by_hand = daemon.state.with_name(f"job-{zlib.crc32(bytes(release(2) / 'job.toml')):08x}")
+    tried_by_hand.mkdir()
+    (tried_by_hand / "state.db").touch()
+    assert daemon.command("stop").returncode == 0
+    assert "stopped" in daemon.command("history").stdout
 
 
 def test_a_watch_goes_on_when_the_old_release_is_removed(daemon, release):
