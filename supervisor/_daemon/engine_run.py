@@ -110,7 +110,9 @@ class EngineRun(ProcessRun):
         self.engine.stats()
         self._process_status.sample()
         if self._context.phase.name == "running":
-            self._context.phase.remark(f"running: {self._tally(self._group.findings.skipped_count)}")
+            tally = f"running: {self._tally(self._group.findings.skipped_count)}"
+            outages = filter(None, (each.setbacks.outage for each in self.engine.worker_sets))
+            self._context.phase.remark("; ".join([tally, *outages]))
 
     def _tally(self, skipped: int, where: str = "") -> str:
         return counted(self.results, "result") + where + (f", {skipped:,} skipped" if skipped else "")

@@ -1,14 +1,12 @@
 import csv
 import io
 import os
-import re
 import signal
-import socket
 
 import pytest
 
 from supervisor._core.restart import RestartBudget, RestartPolicy, Run, pause_after, still_counted
-from tests.processes import PATIENCE, wait_until
+from tests.processes import wait_until
 
 
 def test_the_pause_doubles_until_the_budget_is_spent():
@@ -38,23 +36,6 @@ def test_a_mistake_in_the_file_is_not_restarted(daemon):
     daemon.resumable("ten", "nowhere", top="restart = { backoff = 0 }")
     assert daemon.run() == 2
     assert "restart 1" not in daemon.log
-
-
-@pytest.fixture(params=["abstract", "path"])
-def systemd(request, daemon, tmp_path_factory):
-    name = f"@supervisor-test-{os.getpid()}" if request.param == "abstract" else f"{tmp_path_factory.mktemp('n')}/s"
-    daemon.env |= {"NOTIFY_SOCKET": name, "WATCHDOG_USEC": "1000000"}
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
-        listener.bind(re.sub("^@", "\0", name))
-        listener.settimeout(PATIENCE)
-
-        def hear_until(wanted):
-            heard = []
-            while wanted not in heard:
-                heard += listener.recv(4096).decode().split("\n")
-            return heard
-
-        yield hear_until
 
 
 def test_processes_are_restarted_and_systemd_is_told(daemon, systemd):

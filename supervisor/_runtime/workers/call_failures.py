@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from supervisor._core.dataflow.bundle import Bundle
@@ -12,6 +13,7 @@ from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.dataflow.policy import Role
 from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence
+from supervisor._core.report import Failure
 from supervisor._core.text import describe_numbers
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
@@ -23,7 +25,6 @@ from supervisor._wire import items, protocol
 
 _CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
 _MAX_DEATHS_WITHOUT_WORK = 3
-_TRYING_APART = "; trying the items of that list apart"
 
 
 class CallFailures:
@@ -62,7 +63,7 @@ class CallFailures:
             evidence.failure.item_index = call.item_index
         is_first_failure = call.halves is None
         if sort != protocol.OF_THE_WHOLE_LIST and self._ledger.reruns.try_apart(call, has_raised=True):
-            log_failure("warning" if is_first_failure else "debug", evidence.failure, _TRYING_APART)
+            _log_failed_batch("warning" if is_first_failure else "debug", evidence.failure)
         elif self._charge(call, evidence, may_retry=sort == protocol.RETRIED) is Verdict.STOP:
             process.keep(evidence)
 
@@ -91,7 +92,7 @@ class CallFailures:
             self.note_work(process)
             evidence.failure.item_index = culprit.item_index
             if ledger.reruns.try_apart(culprit, has_raised=False):
-                log_failure("warning", evidence.failure, _TRYING_APART)
+                _log_failed_batch("warning", evidence.failure)
             else:
                 self._charge(culprit, evidence)
         elif may_replace and self._has_lives_left(worker.index, items_may_be_guilty):
@@ -140,7 +141,7 @@ class CallFailures:
             and call.item_count > 1
             and not (may_retry and call.attempt < policy.stage.retries)
         ):
-            log_failure("warning" if call.item_count == call.batch else "debug", evidence.failure, _TRYING_APART)
+            _log_failed_batch("warning" if call.item_count == call.batch else "debug", evidence.failure)
             self._ledger.reruns.halve_rows(call, policy.stage.retries)
             return Verdict.RETRY
         is_outage = self._setbacks.is_outage
@@ -168,6 +169,12 @@ class CallFailures:
         policy = self._ledger.policy
         is_of_a_pass = policy.role in (Role.STAGE, Role.CALL_SINK) and not self._ledger.skips_freely
         return is_of_a_pass and policy.stage.outage_after < math.inf
+
+
+def _log_failed_batch(level: str, failure: Failure) -> None:
+    """The failure has the index of the batch's first item, which is no more suspect than the others."""
+    batch = "a batch" if failure.item_index is None else f"the batch that begins at item {failure.item_index}"
+    log_failure(level, replace(failure, item_index=None, place=None), f"; that was in {batch}; trying its items apart")
 
 
 class Suspects(NamedTuple):

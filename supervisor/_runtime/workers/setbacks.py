@@ -11,7 +11,7 @@ from supervisor._core.dataflow.flow import Flow
 from supervisor._core.dataflow.ledger import Ledger
 from supervisor._core.dataflow.verdict import Verdict
 from supervisor._core.failure.blame import Evidence
-from supervisor._core.failure.wording import gist
+from supervisor._core.failure.wording import gist, headline
 from supervisor._core.restart import doubled
 from supervisor._core.text import counted, describe_duration
 from supervisor._runtime.group.group import Group
@@ -39,6 +39,7 @@ class Setbacks:
     ) -> None:
         self.never_ends = False  # its source, so it outlasts an outage
         self.undecided: list[tuple[Bundle, Evidence]] = []
+        self.outage: str | None = None  # in words, while a daemon is waiting one out
         self._reason: str | None = None  # of the latest wait
         self._ledger = ledger
         self._name = name
@@ -159,12 +160,18 @@ class Setbacks:
             self._given_last_try = {each.position for each in self._ledger.open_bundles if not each.finished}
             self._run_undecided_again()
         self._failures = self._rounds = self._tried_again = 0
+        self.outage = None
         self.skip_undecided()
 
     def _try_again_later(self) -> None:
         seconds = doubled(_FIRST_PAUSE, self._rounds, _LONGEST_PAUSE)
-        log("error", f"{self._describe_outage()}; trying again in {describe_duration(seconds)}")
-        self._hold(seconds, f"an outage: {gist(self.undecided[-1][1].failure)}")
+        last = self.undecided[-1][1].failure
+        text = f"{self._describe_outage()}; trying again in {describe_duration(seconds)}. The last: {gist(last)}"
+        if not self._rounds:
+            text += f"\n{headline(last)}\n{last.traceback or ''}"
+        log("error", text.rstrip())
+        self.outage = f"{self._name} is waiting out an outage: {gist(last)}"
+        self._hold(seconds, f"an outage: {gist(last)}")
         self._rounds += 1
         self._tried_again = self._ledger.queued - self._ledger.feed.size + len(self.undecided)
         self._run_undecided_again()

@@ -157,7 +157,7 @@ def insert(rows):
 
 def fetch(row):
     if not os.path.exists("fixed"):
-        raise ConnectionRefusedError("the service is down")
+        raise ConnectionRefusedError("db://me:hunter2@host is down")
     return row
 
 

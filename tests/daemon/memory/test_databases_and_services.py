@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.daemon.memory.test_memory import LINES, write_rows
 from tests.processes import wait_until
 
@@ -47,6 +49,8 @@ def test_one_bad_row_does_not_cost_a_sink_its_batch(daemon):
     daemon.resumable(LINES, "same", sink=f'call = "jobs:insert", batch = 50, retries = 1, {SKIPS}')
     assert (daemon.run(), sorted(table(daemon))) == (0, [*range(77), *range(78, 100)])
     assert [each["place"] for each in daemon.report["skipped"]] == ["in.txt, line 78"]
+    (of_batch,) = (line for line in daemon.log.splitlines() if "trying its items apart" in line)
+    assert ("the batch that begins at item 50;" in of_batch, of_batch.count("item 50")) == (True, 1)
 
 
 def test_a_job_leaves_an_outages_items_to_the_next_run(daemon):
@@ -57,7 +61,8 @@ def test_a_job_leaves_an_outages_items_to_the_next_run(daemon):
     assert (daemon.run(), len(daemon.lines_of())) == (0, 300)
 
 
-def test_a_daemon_outlasts_an_outage(daemon):
+@pytest.mark.parametrize("systemd", ["path"], indirect=True)
+def test_a_daemon_outlasts_an_outage(daemon, systemd):
     (daemon.folder / "in").mkdir()
     for number in range(20):
         (daemon.folder / f"in/{number:02}").touch()
@@ -65,7 +70,10 @@ def test_a_daemon_outlasts_an_outage(daemon):
         'files = "in/*", watch = true', 'call = "jobs:fetch", outage_after = 5, on_error = "skip", max_skipped = 5'
     )
     daemon.start()
-    daemon.wait_for("trying again in", times=2)
+    cause = "ConnectionRefusedError: db://me:***@host is down"
+    systemd(f"STATUS=running: 0 results; stage fetch is waiting out an outage: {cause}")
+    daemon.wait_for(f"s. The last: {cause}", times=2)
+    assert (daemon.log.count(", in fetch\n"), "hunter2" in daemon.log) == (1, False)
     daemon.fix()
     daemon.wait_for_status(committed=20)
     assert (len(daemon.lines_of()), daemon.skipped()) == (20, [])
