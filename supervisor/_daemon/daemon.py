@@ -3,12 +3,14 @@
 import asyncio
 import os
 from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple
 
 from supervisor._child.waiting import first_of
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._core.refusal import BadRequest, CannotDo
 from supervisor._core.report import Failure
+from supervisor._core.restart import RestartBudget
 from supervisor._core.text import counted
 from supervisor._daemon.admin.alerts import Alert
 from supervisor._daemon.admin.control_socket import Answer, Commands, ControlServer
@@ -19,9 +21,17 @@ from supervisor._daemon.run_flags import RunFlags
 from supervisor._daemon.runs import make_run
 from supervisor._daemon.stop_requests import Stops
 from supervisor._runtime.loop.log import log
+from supervisor._state.records import StateError
 from supervisor._wire.linux import private_memory
 
 STATUS_VERSION = 1
+
+
+class _Renewal(NamedTuple):
+    """A reload that has come while the daemon was restarting."""
+
+    config: Config
+    begun: asyncio.Future[None]  # its run; or else it has the refusal
 
 
 class Daemon:
@@ -37,6 +47,8 @@ class Daemon:
         self._context.before_commit = self._on_skip.save
         self._run = self._make_run(config)
         self._one_at_a_time = asyncio.Lock()
+        self._renewal: _Renewal | None = None
+        self._renewal_asked = asyncio.Event()
         stops.on_request = lambda: self._phase.enter("stopping")
 
     async def serve(self) -> Ending:
@@ -52,6 +64,7 @@ class Daemon:
             await self._serve_store(servers)
             if control := self._listen():
                 servers.push_async_callback(control.close)
+            servers.callback(self._answer_renewal, CannotDo("the daemon is ending"))
             return await self._keep_running()
 
     def signal_ranks(self, number: int) -> None:
@@ -61,36 +74,59 @@ class Daemon:
         self._context.close()
 
     async def _keep_running(self) -> Ending:
-        stops, phase = self._stops, self._phase
+        stops = self._stops
         while True:
             ending = await self._complete_run()
-            config, pause = self._run.config, self._run.pause
-            if self._run.change is not None and not stops.requested.is_set():
+            outcome = ending.report.outcome
+            if stops.requested.is_set():
+                return ending
+            if self._run.change is not None or (outcome == "stopped" and self._renewal is not None):
                 self._context.budget.note_free_end(self._run.uptime)
-                self._start_again(config)
-                continue
-            if ending.report.outcome != "failed" or stops.requested.is_set():
+            elif outcome != "failed" or not await self._pause():
                 return ending
-            restarts = self._context.budget.charge(config.restart, self._run.uptime)
-            if pause is None:
-                if restarts:
-                    spent = self._context.budget.describe_spent(config.restart, self._run.uptime, restarts)
-                    log("error", f"{config.name} is given up after {spent}: {phase.last_cause}")
-                return ending
-            plan = config.restart.describe_restart(restarts, pause)
-            log("warning", f"{config.name}: {plan}")
-            phase.enter("restarting", plan)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stops.requested.wait(), pause)
+            config = await self._next_config()
             if stops.requested.is_set():
                 return Ending(ending.report, has_failed=False)
-            self._context.restarts += 1
-            self._start_again(config)
+            self._context.restarts += outcome == "failed"
+            self._phase.enter("starting")
+            stops.start_again(config)
+            self._run = self._make_run(config)
+            self._answer_renewal()
 
-    def _start_again(self, config: Config) -> None:
-        self._phase.enter("starting")
-        self._stops.start_again(config)
-        self._run = self._make_run(config)
+    async def _pause(self) -> bool:
+        """After a failure. Returns whether there is to be a restart."""
+        config, pause, budget = self._run.config, self._run.pause, self._context.budget
+        restarts = budget.charge(config.restart, self._run.uptime)
+        if pause is None:
+            if restarts:
+                spent = budget.describe_spent(config.restart, self._run.uptime, restarts)
+                log("error", f"{config.name} is given up after {spent}: {self._phase.last_cause}")
+            return False
+        plan = config.restart.describe_restart(restarts, pause)
+        log("warning", f"{config.name}: {plan}")
+        self._phase.enter("restarting", plan)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(first_of(self._stops.requested.wait(), self._renewal_asked.wait()), pause)
+        return True
+
+    async def _next_config(self) -> Config:
+        if self._renewal is not None and not self._stops.requested.is_set():
+            from supervisor._daemon.reload import prepare_next_run
+
+            try:
+                config = await prepare_next_run(self._renewal.config, self._context)
+            except (CannotDo, StateError) as refusal:
+                self._answer_renewal(refusal)
+            else:
+                self._context.budget = RestartBudget()  # it was the old code that spent it
+                return config
+        return self._run.config
+
+    def _answer_renewal(self, refusal: Exception | None = None) -> None:
+        renewal, self._renewal = self._renewal, None
+        self._renewal_asked.clear()
+        if renewal is not None:
+            renewal.begun.set_exception(refusal) if refusal else renewal.begun.set_result(None)
 
     async def _complete_run(self) -> Ending:
         may_restart = False
@@ -211,26 +247,54 @@ class Daemon:
             raise CannotDo(f"the daemon is {doing}; {wish} when it is running")
 
     async def reload(self) -> Answer:
+        from supervisor._daemon.reload import wait_for_start
+
+        name = self._run.config.name
+        if not self._context.flags.has_file:
+            raise BadRequest("this job was launched, so it has no file to read again")
+        if self._run.config.has_parts:
+            raise BadRequest("a job in parts is not reloaded; stop it and run it again, with resume = true")
+        try:
+            async with self._one_at_a_time:
+                replaced = await (self._renew() if self._is_restarting else self._reload_run())
+            if replaced is None:  # outside the lock, as it may take another reload to end a start that hangs
+                replaced = await wait_for_start(self._stops.group, self._phase.ready)
+        except CannotDo as error:
+            # What is said of a mistake may quote the environment, which is only for the one who has asked.
+            why = "the file has a mistake; see `supervisor check`" if isinstance(error, BadConfig) else error
+            log("error", f"{name} was not reloaded: {why}")
+            raise
+        log("info", f"{name} reloaded: {counted(replaced, 'process', 'processes')} replaced")
+        return {"replaced": replaced}
+
+    @property
+    def _is_restarting(self) -> bool:
+        """From a run's failure until the next is ready. Nodes start together, so only their pause counts."""
+        if self._phase.name in ("restarting", "stopping") or self._run.config.cluster is not None:
+            return self._phase.name == "restarting"
+        if self._stops.group.findings.has_failed:
+            return self._run.pause is not None
+        return self._phase.name == "starting" and self._context.restarts > 0
+
+    async def _renew(self) -> None:
+        from supervisor._daemon.reload import read_again
+
+        config = read_again(self._run.config, self._context.flags.state_dir)
+        renewal = self._renewal = _Renewal(config, asyncio.get_running_loop().create_future())
+        self._renewal_asked.set()
+        if self._phase.name == "starting" and not self._stops.group.findings.has_failed:
+            self._stops.group.stop()
+        await asyncio.shield(renewal.begun)
+
+    async def _reload_run(self) -> int:
         from supervisor._daemon.reload import reload
 
-        async with self._one_at_a_time:
-            run, phase = self._run, self._phase
-            if not self._context.flags.has_file:
-                raise BadRequest("this job was launched, so it has no file to read again")
-            self._refuse_unless_running("reload it")
-            if run.config.has_parts:
-                raise BadRequest("a job in parts is not reloaded; stop it and run it again, with resume = true")
-            phase.enter("reloading")
-            try:
-                replaced = await reload(run, self._stops.group, self._context.flags.state_dir)
-            except CannotDo as error:
-                # What is said of a mistake may quote the environment, which is only for the one who has asked.
-                why = "the file has a mistake; see `supervisor check`" if isinstance(error, BadConfig) else error
-                log("error", f"{run.config.name} was not reloaded: {why}")
-                raise
-            finally:
-                # A run that has failed is not running again: what follows it ends the reload.
-                if self._run is run and not (run.has_ended or self._stops.group.findings.has_failed):
-                    phase.enter("running")
-        log("info", f"{run.config.name} reloaded: {counted(replaced, 'process', 'processes')} replaced")
-        return {"replaced": replaced}
+        self._refuse_unless_running("reload it")
+        run = self._run
+        self._phase.enter("reloading")
+        try:
+            return await reload(run, self._stops.group, self._context.flags.state_dir)
+        finally:
+            # A run that has failed is not running again: what follows it ends the reload.
+            if self._run is run and not (run.has_ended or self._stops.group.findings.has_failed):
+                self._phase.enter("running")

@@ -1,5 +1,6 @@
 """What a daemon is doing, as `status` and systemd are told."""
 
+import asyncio
 import os
 from typing import Literal
 
@@ -12,7 +13,7 @@ class Phase:
     def __init__(self, *, tells_systemd: bool = True) -> None:
         self.name: Name = "starting"
         self.last_cause: str | None = None
-        self.was_ready = False  # in the present run
+        self.ready = asyncio.Event()  # each run has its own
         self._notifier = Notifier(os.environ.get("NOTIFY_SOCKET", "") if tells_systemd else "")
 
     def enter(self, name: Name, remark: str = "") -> None:
@@ -22,7 +23,10 @@ class Phase:
         if (self.name, name) == ("reloading", "restarting"):
             notifier.ready()  # which is the only way to tell systemd that a reload is over
         self.name = name
-        self.was_ready = name == "running" or (self.was_ready and name != "starting")
+        if name == "starting":
+            self.ready = asyncio.Event()
+        elif name == "running":
+            self.ready.set()
         self.remark(remark or name)
         notices = {"running": notifier.ready, "reloading": notifier.reloading, "stopping": notifier.stopping}
         if notify := notices.get(name):

@@ -70,7 +70,7 @@ class ProcessRun:
 
     @property
     def uptime(self) -> Run:
-        return Run(self.seconds, self._context.phase.was_ready)
+        return Run(self.seconds, self._context.phase.ready.is_set())
 
     @property
     def results(self) -> int:

@@ -1,5 +1,6 @@
 """Giving a running pipeline fresh code and settings. The ledgers stay, so no item is lost or repeated."""
 
+import asyncio
 import os
 import pickle
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from itertools import accumulate, pairwise
 from supervisor._child.formats.listing import root_of
 from supervisor._child.formats.storage import is_address
 from supervisor._child.tasks.errands import find_sorts
+from supervisor._child.waiting import first_of
 from supervisor._config.config import Config, load_config, named_in
 from supervisor._config.document import raise_if_mistake
 from supervisor._config.formats import FileSink
@@ -20,6 +22,9 @@ from supervisor._daemon.in_parts.part_plan import by_rows
 from supervisor._daemon.pipeline_run import PipelineRun
 from supervisor._daemon.plan import plan
 from supervisor._daemon.process_run import ProcessRun
+from supervisor._daemon.resume.changes import settings_of
+from supervisor._daemon.run_context import RunContext
+from supervisor._daemon.runs import as_it_runs
 from supervisor._daemon.services import changed_services, renew_entries, unacceptable_changes
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.spec import Spec
@@ -40,16 +45,45 @@ _FIXED = {
 }
 
 
+def read_again(old: Config, state_dir: str | None) -> Config:
+    """Refuses what no reload can change."""
+    config = load_config(str(old.typed))
+    if config.has_parts and getattr(old.sink, "path_in_parts", None):
+        config = by_rows(config)
+    if isinstance(config.sink, FileSink) and isinstance(old.sink, FileSink):
+        config = replace(config, sink=replace(config.sink, codec=old.sink.codec))
+    _refuse_if_any(_fixed_things_changed(old, config))
+    _refuse_moved_paths(old, config, state_dir)
+    return config
+
+
+async def prepare_next_run(config: Config, context: RunContext) -> Config:
+    """A reload between two runs. The code is tried in a group of its own, so that a refusal leaves nothing behind."""
+    check_programs(config)
+    if config.source is not None:
+        plan(config)
+    context.stops.start_again(config)
+    async with context.stops as stops:
+        names = named_in([*config.processes, config.source, *config.stages, config.sink, config.dropped])
+        await _try_code(names, config, stops.group)
+        config = await as_it_runs(config, context.flags, stops.group)
+    if config.resume and config.source is not None:  # or the run would refuse what a reload may change
+        settings = settings_of(config)
+        await context.store.ask(lambda store: store.go_on_with(settings, is_replacing=store.job().is_replacing))
+    return config
+
+
+async def wait_for_start(group: Group, ready: asyncio.Event) -> int:
+    """Returns how many processes the run has started."""
+    await first_of(ready.wait(), group.closed.wait())
+    if not ready.is_set():
+        _raise_if_failed(group)
+    return len(group.report.processes)
+
+
 async def reload(run: ProcessRun, group: Group, state_dir: str | None) -> int:
     """Returns how many processes were replaced. A BadRequest means that nothing has been touched."""
-    config = load_config(str(run.config.typed))
-    if config.has_parts and getattr(run.config.sink, "path_in_parts", None):
-        config = by_rows(config)
-    if isinstance(config.sink, FileSink) and isinstance(run.config.sink, FileSink):
-        config = replace(config, sink=replace(config.sink, codec=run.config.sink.codec))
-    _refuse_if_any(_fixed_things_changed(run.config, config))
-    config = replace(config, groups=run.config.groups)
-    _refuse_moved_paths(run.config, config, state_dir)
+    config = replace(read_again(run.config, state_dir), groups=run.config.groups)
     changed = changed_services(run.config, config)
     if changed:
         check_programs(config)

@@ -2,6 +2,7 @@ import csv
 import io
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -27,7 +28,9 @@ def test_a_stop_wins_over_a_restart(daemon):
     daemon.resumable("ten", "fail_at_3", top='restart = { backoff = "1h" }')
     daemon.start()
     assert daemon.wait_for_status(state="restarting")["last_failure"] == "ValueError: oops"
-    assert daemon.command("reload").returncode == 1
+    daemon.resumable("ten", "nowhere", top='restart = { backoff = "1h" }')
+    assert daemon.command("reload").returncode == 2
+    daemon.wait_for_status(state="restarting")
     assert daemon.command("stop").returncode == 0
     assert daemon.wait() == -signal.SIGTERM
 
@@ -51,14 +54,29 @@ def test_processes_are_restarted_and_systemd_is_told(daemon, systemd):
 
 
 @pytest.mark.parametrize("systemd", ["path"], indirect=True)
-def test_systemd_hears_of_the_end_of_a_reload_that_fails_the_run(daemon, systemd):
-    daemon.resumable("silence", "same", top='restart.backoff = "5m"')
+def test_a_reload_that_fails_the_run_is_mended_by_another(daemon, systemd):
+    def deploy(stage):
+        daemon.resumable("slowly_endless", stage, top='resume = true\nrestart = { max = 1, backoff = "5m" }')
+
+    deploy("same")
     daemon.start()
     systemd("READY=1")
-    daemon.resumable("silence", "CannotStart", top='restart.backoff = "5m"')
+    wait_until(lambda: daemon.status()["committed"])
+    deploy("CannotStart")
     assert daemon.command("reload").returncode == 1
     assert "RELOADING=1" in systemd("READY=1")
     assert daemon.status()["state"] == "restarting"
+
+    deploy("SlowToStart")
+    with ThreadPoolExecutor() as threads:
+        overtaken = threads.submit(daemon.command, "reload")
+        daemon.wait_for("waiting")
+        deploy('call = "jobs:tagged", kwargs = { tag = "new" }')
+        assert (daemon.command("reload").returncode, overtaken.result().returncode) == (0, 1)
+    assert daemon.status()["state"] == "running"
+    wait_until(lambda: "new" in daemon.out.read_text())
+    items = [each[0] if isinstance(each, list) else each for each in daemon.lines_of()]
+    assert items == list(range(len(items)))
 
 
 def test_children_do_not_inherit_the_notify_socket(daemon, systemd):
