@@ -20,6 +20,7 @@ from supervisor._wire.named import is_mistake
 _MAX_FILE_BYTES = 16 * MIB
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?")
 _POSITION = re.compile(r"(?P<problem>.*) \(at line (?P<line>\d+), column (?P<column>\d+)\)")
+_BAD_SYNTAX = re.compile(r"(Syntax|Indentation|Tab)Error: .* \(.+\.py, line \d+\)")
 _TOO_DEEP = f"tables and lists are nested deeper than the limit of {MAX_TOML_DEPTH} levels"
 _ENDLESS_KEY = rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_TOML_DEPTH}}}"""
 _DEEP_VALUE = rf"(?:[\[{{][^\[\]{{}}]*+){{{MAX_TOML_DEPTH // 2}}}"
@@ -48,6 +49,12 @@ def raise_if_mistake(failure: Failure | None) -> None:
     """A child may have failed only because it found a mistake in the file."""
     if failure is not None and is_mistake(failure.type, failure.traceback):
         raise BadConfig(failure.message)
+
+
+def raise_if_bad_syntax(failure: Failure | None) -> None:
+    """Of a module. What `eval` or a parser of data refuses has no such file, and may be better at the next try."""
+    if failure is not None and _BAD_SYNTAX.fullmatch(f"{failure.type}: {failure.message}"):
+        raise BadConfig(f"its code cannot be imported\n{failure.traceback or failure.message}".rstrip())
 
 
 def whole_path(path: str) -> Path:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from supervisor._child.tasks.function import call_for_effect
 from supervisor._config.config import Config
-from supervisor._config.document import raise_if_mistake
+from supervisor._config.document import raise_if_bad_syntax, raise_if_mistake
 from supervisor._config.process_table import Process
 from supervisor._core.failure import hang_wording, hangs
 from supervisor._core.failure.wording import gist, gist_of_cause, some
@@ -135,6 +135,8 @@ class ProcessRun:
         group = self._group
         await self._within_patience(self._record(group.report))
         raise_if_mistake((recorded := group.report).root_cause)
+        if self._is_first_start:  # later on, the disk may be in the middle of a deployment
+            raise_if_bad_syntax(recorded.root_cause)
         if path := self._context.flags.report_path:
             await self._save(recorded, path)
         if group.report.outcome != recorded.outcome:
@@ -143,6 +145,13 @@ class ProcessRun:
             self._context.phase.last_cause = gist_of_cause(group.report)
         self._context.phase.remark(group.report.outcome or "")
         return group.report
+
+    @property
+    def _is_first_start(self) -> bool:
+        """Of `supervisor run`, on one node."""
+        context = self._context
+        is_command = context.flags.has_file and not context.flags.is_embedded
+        return is_command and self._peers is None and not (context.restarts or self.uptime.was_ready)
 
     async def _meet_peers(self) -> None:
         if self.config.cluster is not None:

@@ -41,6 +41,13 @@ def test_a_mistake_in_the_file_is_not_restarted(daemon):
     assert "restart 1" not in daemon.log
 
 
+@pytest.mark.parametrize(("code", "status"), [("x = = 1", 2), ("import ast; ast.literal_eval('<busy>')", 1)])
+def test_only_bad_syntax_in_a_module_is_not_restarted(daemon, code, status):
+    (daemon.folder / "broken.py").write_text(code)
+    daemon.resumable("ten", 'call = "broken:f"', top="restart = { max = 1, backoff = 0 }")
+    assert (daemon.run(), "restart 1" in daemon.log, 'broken.py", line 1' in daemon.log) == (status, status == 1, True)
+
+
 def test_processes_are_restarted_and_systemd_is_told(daemon, systemd):
     daemon.write('process = [{ call = "jobs:fail_once" }]\nrestart.backoff = 0')
     daemon.start()
