@@ -10,6 +10,8 @@ import pyarrow.parquet
 import pytest
 
 from supervisor import read
+from supervisor._config.config import load_config
+from supervisor._daemon.in_parts import part_plan
 from tests.fixtures.corpus import numbered
 from tests.processes import wait_until
 
@@ -153,6 +155,23 @@ def test_a_stage_with_state_runs_by_rows_and_says_so(corpus):
     assert corpus.shards() == {"all-00000.jsonl": [{"n": sum(range(n + 1))} for n in ALL]}
     corpus.define("same")
     assert (corpus.run(), corpus.run("--fresh"), corpus.numbers()) == (2, 0, ALL)
+
+
+@pytest.mark.parametrize(
+    ("sink", "wait"),
+    [
+        ('jsonl = "s3://bucket/{part}-{n}.jsonl"', 300),
+        ('parquet = "out/{part}-{n}.parquet"', 300),
+        ('parquet = "out/{part}-{n}.parquet", shard_rows = 9', None),
+        ('jsonl = "out/{part}-{n}.jsonl"', None),
+    ],
+)
+def test_by_rows_a_shard_that_is_kept_only_whole_ends_in_time(corpus, sink, wait, monkeypatch):
+    said = []
+    monkeypatch.setattr(part_plan, "log", lambda _, text: said.append(text))
+    corpus.define("Running", sink=sink)
+    config = part_plan.in_parts_unless("it has state", load_config(str(corpus.file)))
+    assert (config.sink.shard_wait, "ends after 5 minutes" in said[0]) == (wait, bool(wait))
 
 
 def test_status_shows_parts_stages_and_the_row_in_hand_and_a_second_run_is_refused(corpus):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from supervisor._child.formats.sinks.shards import NUMBER, PART
+from supervisor._child.formats.storage import is_address
 from supervisor._child.parts.part import PartJob, PartSink, PartSource
 from supervisor._child.parts.part_names import ALL
 from supervisor._child.parts.part_worker import PartWorker
@@ -26,7 +27,7 @@ from supervisor._runtime.workers.trace import Trace
 from supervisor._state.records import UnusableState
 from supervisor._wire.protocol import options_of
 
-_ROWS_OF_A_SHARD = 1_000_000  # of a job that has to run by rows, unless it says
+_ROWS_OF_A_SHARD, _MINUTES_OF_A_SHARD = 1_000_000, 5  # of a job that has to run by rows, unless it has shard_rows
 
 
 async def in_parts_if_possible(config: Config, group: Group, needs_parts: str | None) -> Config:
@@ -39,16 +40,23 @@ def in_parts_unless(reason: str | None, config: Config, needs_parts: str | None 
         return config
     if needs_parts := needs_parts or "ray" * (config.ray is not None):
         raise BadConfig(f"{needs_parts}: the job cannot run in parts, as {reason}; do that stage in a job of its own")
-    log("warning", f"{config.name} runs by rows and not in parts, as {reason}. In the sink's name, {PART} is {ALL!r}")
-    return by_rows(config)
+    config = by_rows(config)
+    remark = f"In the sink's name, {PART} is {ALL!r}"
+    if isinstance(config.sink, FileSink) and config.sink.shard_wait:
+        remark += f". So that a kill loses little, a shard ends after {_MINUTES_OF_A_SHARD} minutes; or set shard_rows"
+    log("warning", f"{config.name} runs by rows and not in parts, as {reason}. {remark}")
+    return config
 
 
 def by_rows(config: Config) -> Config:
     def named_for_all(sink: Stage | FileSink | None) -> Stage | FileSink | None:
         if not isinstance(sink, FileSink) or PART not in sink.path:
             return sink
-        shard_rows = sink.shard_rows or (_ROWS_OF_A_SHARD if NUMBER in sink.path else None)
-        return replace(sink, path=sink.path.replace(PART, ALL), shard_rows=shard_rows, path_in_parts=sink.path)
+        if NUMBER in sink.path and not sink.shard_rows:
+            is_kept_whole = config.resume and (is_address(sink.path) or SINKS[sink.format].commits_only_whole)
+            wait = 60.0 * _MINUTES_OF_A_SHARD if is_kept_whole else None
+            sink = replace(sink, shard_rows=_ROWS_OF_A_SHARD, shard_wait=wait)
+        return replace(sink, path=sink.path.replace(PART, ALL), path_in_parts=sink.path)
 
     return replace(config, sink=named_for_all(config.sink), dropped=named_for_all(config.dropped))
 
