@@ -103,6 +103,7 @@ class Pipeline:
         only_skipped: bool = False,
         progress: bool = False,
         ray: Mapping[str, Any] | None = None,
+        share: str | None = None,
     ) -> Report:
         """Take a whole source to a sink, as `supervisor run` does. It starts and ends its own workers.
 
@@ -125,8 +126,10 @@ class Pipeline:
             only_skipped: Only redo the calls that earlier runs have skipped.
             progress: Show how each stage is doing, in a terminal, a notebook or a log.
             ray: Run the parts on a Ray cluster. It has the keys of a file's `[ray]`, and may be empty.
+            share: Do only that share of a job in parts: such as `"3/16"`, or `"auto"` in a Slurm array. Each share
+                keeps its state in a folder of its own, under `resume`.
         """
-        job = self._new_job((source, sink, dropped, ray), resume, fresh, accept_changes, only_skipped, progress)
+        job = self._new_job((source, sink, dropped, ray), resume, fresh, accept_changes, only_skipped, progress, share)
         background = Background()
         try:
             return background.run(partial(job.run, background.new_group))
@@ -145,10 +148,11 @@ class Pipeline:
         only_skipped: bool = False,
         progress: bool = False,
         ray: Mapping[str, Any] | None = None,
+        share: str | None = None,
     ) -> Report:
         """As `run`. If it is cancelled, it stops its workers and commits what they have done."""
         return await self._new_job(
-            (source, sink, dropped, ray), resume, fresh, accept_changes, only_skipped, progress
+            (source, sink, dropped, ray), resume, fresh, accept_changes, only_skipped, progress, share
         ).run()
 
     def stream(self, source: Source) -> Stream:
@@ -213,8 +217,11 @@ class Pipeline:
         accepts: bool,
         only_skipped: bool,
         progress: bool,
+        share: str | None,
     ) -> "ProgramJob":
         from supervisor._api.jobs.program_job import ProgramJob
+        from supervisor._api.jobs.program_words import for_a_program
+        from supervisor._config.share import share_of_run
         from supervisor._daemon.run_flags import RunFlags
 
         if self._is_open:
@@ -225,6 +232,15 @@ class Pipeline:
             raise ValueError("only_skipped needs the `resume` folder of the run that has skipped, and no `fresh`")
         state = None if resume is None else str(os.path.expanduser(resume))
         flags = RunFlags(None, state, fresh, accepts, only_skipped, is_embedded=True, trace_path=self._trace)
+        if share is not None:
+            if not isinstance(share, str):
+                raise TypeError(f'share must be such as "3/16", or "auto", not {share!r}')
+            if resume is None:
+                raise ValueError("share needs a `resume` folder, under which each share keeps its state")
+            try:
+                flags = flags._replace(share=share_of_run(share, is_fresh=fresh, is_partial=only_skipped))
+            except ValueError as error:
+                raise ValueError(for_a_program(str(error))) from None
         start = "fork" if self._forks else "fresh"
         self._job = ProgramJob(
             self._stages, self._options, ends, flags, grace=self._grace, start=start, shows_progress=progress

@@ -1,7 +1,6 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
 import gc
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -97,16 +96,14 @@ def run(file: str, report: str | None, trace: str | None, log_format: str, share
 
 
 def _share(spelled: str, flags: dict[str, Any]) -> object:
-    from supervisor._config.share import share_of
+    from supervisor._config.share import share_of_run
 
-    if flags["fresh"]:
-        raise click.UsageError("--fresh would undo what the other shares have done; remove the output's folder instead")
-    if flags["only_skipped"] or flags["preview"]:
-        raise click.UsageError("--share goes with neither --only-skipped nor --preview")
+    if flags["preview"]:
+        raise click.UsageError("--share does not go with --preview")
     try:
-        return share_of(spelled, os.environ)
+        return share_of_run(spelled, is_fresh=flags["fresh"], is_partial=flags["only_skipped"])
     except ValueError as error:
-        raise click.UsageError(f"--share: {error}") from None
+        raise click.UsageError(str(error)) from None
 
 
 @commands.command(short_help="Find mistakes in a TOML file without running it.")
@@ -241,16 +238,22 @@ def _id(spelled: str) -> int:
     return int(spelled)
 
 
-def _is_of_one_share(folder: Path) -> bool:
-    return folder.match("share-*-of-*")
-
-
 def _with_state(command: Callable[[Path], None], file: str, state_dir: str | None) -> None:
     from supervisor._cli.shell.blocking import carry_out
     from supervisor._config.locate import state_to_look_at
 
     gc.enable()
     carry_out(lambda: command(state_to_look_at(file, state_dir)), file)
+
+
+def _with_one_state(command: Callable[[Path], None], file: str, state_dir: str | None) -> None:
+    from supervisor._cli.commands import whole_job
+
+    def act(folder: Path) -> None:
+        whole_job.ask_for_one_share(file, folder)
+        command(folder)
+
+    _with_state(act, file, state_dir)
 
 
 @commands.command(short_help="Show what a running daemon is doing.", epilog=_NOT_RUNNING)
@@ -263,7 +266,7 @@ def status(file: str, state_dir: str | None, watch: bool, as_json: bool) -> None
     from supervisor._cli.commands import remote, whole_job
 
     def show(folder: Path) -> None:
-        if _is_of_one_share(folder) or not whole_job.status(file, watch=watch, as_json=as_json):
+        if whole_job.is_of_one_share(folder) or not whole_job.status(file, watch=watch, as_json=as_json):
             remote.status(folder, watch=watch, as_json=as_json)
 
     _with_state(show, file, state_dir)
@@ -330,7 +333,7 @@ def report(file: str, state_dir: str | None) -> None:
     from supervisor._cli.commands import past, whole_job
 
     def show(folder: Path) -> None:
-        if _is_of_one_share(folder) or not whole_job.report(file):
+        if whole_job.is_of_one_share(folder) or not whole_job.report(file):
             past.report(folder)
 
     _with_state(show, file, state_dir)
@@ -344,7 +347,7 @@ def history(file: str, state_dir: str | None, as_csv: bool) -> None:
     """List the runs of FILE, with their outcomes, counts and errors."""
     from supervisor._cli.commands import past
 
-    _with_state(partial(past.history, as_csv=as_csv), file, state_dir)
+    _with_one_state(partial(past.history, as_csv=as_csv), file, state_dir)
 
 
 @commands.command(short_help="Run the failed item again, in this process.")
@@ -359,7 +362,7 @@ def replay(file: str, state_dir: str | None, debug: bool, number: int | None) ->
     """
     from supervisor._cli.commands import replay
 
-    _with_state(partial(replay.replay, file, debug=debug, number=number), file, state_dir)
+    _with_one_state(partial(replay.replay, file, debug=debug, number=number), file, state_dir)
 
 
 @commands.command(short_help="List, redo or forget the skipped items.")
@@ -375,6 +378,8 @@ def skipped(
 ) -> None:
     """List the items of FILE that are still skipped, or act on them, whether or not its daemon is running.
 
+    Of a job in shares, list those of all shares.
+
     Exit status: 0 done, 1 it could not be done, 2 bad usage or no such id.
     """
     if as_json + redo + forget > 1:
@@ -383,7 +388,7 @@ def skipped(
         raise click.UsageError("give ids or --cause, not both")
     if not redo and forget != bool(ids or (forget and cause)):
         raise click.UsageError("--forget needs ids" if forget else "ids go with --redo or --forget")
-    from supervisor._cli.commands import skipped
+    from supervisor._cli.commands import skipped, whole_job
 
     def act(folder: Path) -> None:
         chosen = skipped.ids_with(folder, cause) if cause is not None and (redo or forget) else ids
@@ -393,10 +398,10 @@ def skipped(
             )
         elif forget:
             skipped.forget(folder, chosen)
-        else:
+        elif whole_job.is_of_one_share(folder) or not whole_job.skipped(file, as_json=as_json, cause=cause):
             skipped.show(folder, as_json=as_json, cause=cause)
 
-    _with_state(act, file, state_dir)
+    (_with_one_state if redo or forget else _with_state)(act, file, state_dir)
 
 
 @commands.command(short_help="Print the JSON Schema of the TOML file.")

@@ -1,5 +1,6 @@
 """`--share`: which of a job's shares this run is, as it is given or as a scheduler's variables say."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,6 +21,29 @@ class Share(NamedTuple):
     def name(self) -> str:
         """For files."""
         return f"{self.number}-of-{self.total}"
+
+    @property
+    def slurm_id(self) -> str | None:
+        """As `squeue` shows it."""
+        return None if self.array is None else f"{self.array}_{self.task}"
+
+
+def share_of_run(spelled: str, *, is_fresh: bool, is_partial: bool) -> Share:
+    """Raises ValueError."""
+    if is_fresh:
+        raise ValueError("--fresh would undo what the other shares have done; remove the output's folder instead")
+    if is_partial:
+        raise ValueError("--share does not go with --only-skipped; give one share's --state-dir in its place")
+    try:
+        return share_of(spelled, os.environ)
+    except ValueError as error:
+        raise ValueError(f"--share: {error}") from None
+
+
+def advice_for_array(share: Share | None) -> str:
+    """For a run that has met another, which may be a task of its own array."""
+    is_lone_task = share is None and "SLURM_ARRAY_TASK_ID" in os.environ
+    return ". To spread a job over this Slurm array, give --share auto" * is_lone_task
 
 
 def share_of(spelled: str, variables: Mapping[str, str]) -> Share:

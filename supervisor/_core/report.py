@@ -85,6 +85,7 @@ class Report:
     hang: str | None = field(default=None, repr=False)  # where the ranks stood, if a timeout has ended their job
     dropped: dict[str, dict[str, int]] = field(default_factory=dict)
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    unresolved_skips: int | None = None  # of the whole job, while `skipped` is of this run
 
     def to_json(self) -> str:
         """The text that `--report` writes."""

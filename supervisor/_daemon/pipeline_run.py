@@ -109,6 +109,12 @@ class PipelineRun(EngineRun):
     def _place_of(self, index: int) -> str | None:
         return self._checkpointer.place_of(index) if self._checkpointer else None
 
+    async def _unresolved_skips(self) -> int | None:
+        if not (store := self._context.store).is_needed:
+            return None
+        kept = await store.ask(lambda store: store.kept.count("skipped")) or 0
+        return kept + (self._dropped.worker_set.ledger.skipped if self._dropped else 0)  # of which it keeps none
+
     def _causes(self) -> Mapping[str, int]:
         return self._checkpointer.skips.causes if self._checkpointer else {}
 

@@ -185,6 +185,8 @@ class ProcessRun:
         errors = [self.change, *errors] if self.change else errors
         try:
             await self._registered
+            if (unresolved := await self._unresolved_skips()) is not None:
+                report.unresolved_skips = self._group.findings.unresolved_skips = unresolved
             await context.store.ask(lambda store: store.end_run(report, counts, errors, culprit))
         except StateError as error:
             if report.root_cause is None:  # else it is likely the same news again
@@ -203,6 +205,10 @@ class ProcessRun:
 
     def _counts(self) -> Update:
         return Update(self.results, self._group.findings.skipped_count)
+
+    async def _unresolved_skips(self) -> int | None:
+        """Of the whole job. None if this run is all of it."""
+        return None
 
     def _causes(self) -> Mapping[str, int]:
         """How many calls were skipped for each."""

@@ -10,6 +10,7 @@ from typing import Protocol
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
 from supervisor._config.locate import folder_of_launch
+from supervisor._config.share import advice_for_array
 from supervisor._core.report import Report
 from supervisor._core.restart import RestartBudget
 from supervisor._daemon.phase import Phase
@@ -70,7 +71,7 @@ class RunContext:
             is_locked = self._lock()
             create_private(self.logs)
         except lock.AlreadyRunning as error:
-            raise BadConfig(str(error)) from None
+            raise BadConfig(f"{error}{advice_for_array(self.flags.share)}") from None
         except OSError as error:
             if needs_state:
                 raise OSError(f"the state in {self.folder} is needed, and cannot be written: {error}") from None

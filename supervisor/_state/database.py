@@ -21,7 +21,7 @@ class NewerFormat(UnusableState):
 
 class Damaged(UnusableState):
     def __init__(self, path: Path, how: object) -> None:
-        super().__init__(f"the state in {path} is damaged ({how}); restore it, or start over with `run --fresh`")
+        super().__init__(f"the state in {path} is damaged ({how}); restore it, or start over with --fresh")
 
 
 def connect(path: Path) -> sqlite3.Connection:

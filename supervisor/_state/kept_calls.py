@@ -26,6 +26,9 @@ class KeptCalls:
         query = "SELECT id, stage, fate FROM kept_calls WHERE verdict = ? ORDER BY position, id"
         return self._db.execute(query, [verdict]).fetchall()
 
+    def count(self, verdict: str) -> int:
+        return int(self._db.execute("SELECT count(*) FROM kept_calls WHERE verdict = ?", [verdict]).fetchone()[0])
+
     def parts(self) -> dict[int, str | None]:
         """Of each skipped call, by its id."""
         query = "SELECT id, part FROM kept_calls WHERE verdict = 'skipped'"

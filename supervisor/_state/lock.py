@@ -28,7 +28,8 @@ def claim(folder: Path) -> int:
                 raise
             who = f"pid {pid}" if pid else "in another container"
             raise AlreadyRunning(
-                f"another supervisor ({who}) is using the state in {folder}; stop it, or give this one a --state-dir"
+                f"another supervisor ({who}) is using the state in {folder}; "
+                "stop it, or give this one another --state-dir"
             ) from None
         return descriptor
 

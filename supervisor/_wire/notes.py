@@ -13,7 +13,7 @@ VANISHED = 4  # paths that were items and are gone
 PLACES = 7  # index of the first item, its file, "line" or "row", the first's number or else each one's
 READ = 8  # the position from which they count as committed, and the progress of some files
 PLAN = 20  # of a job in parts: the fields of its `Plan`
-MISSING = 21  # the number of the last record, and how many parts are not done
+MISSING = 21  # the number of the last record, how many parts are not done, and the job's totals and skips
 
 # The other way, to a source that watches.
 MOVED = 5  # paths with their signatures, whose names are free again

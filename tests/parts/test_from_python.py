@@ -12,8 +12,10 @@ import pyarrow.parquet
 import pytest
 
 from supervisor import Pipeline, Stage, read, write
+from supervisor._api.jobs.program_words import reword
 from tests.fixtures.corpus import numbered
 from tests.parts import part_callables as jobs
+from tests.parts.test_shares import slurm_variables
 from tests.processes import run_script, until, wait_until
 
 ALL = list(range(30))
@@ -56,9 +58,10 @@ def test_every_skip_is_in_the_report_and_can_be_redone(corpus, sink):
     failing = {"how": "raise", "at": range(0, 300, 2)}
     pipeline = Pipeline(Stage(jobs.misbehave, kwargs=failing, on_error="skip", max_skipped=200))
     ends = read.jsonl("in/*"), write.jsonl(sink)
-    assert len(pipeline.run(*ends, resume="state").skipped) == 150
+    reports = [pipeline.run(*ends, resume="state") for _ in range(2)]
     corpus.fix()
-    assert pipeline.run(*ends, resume="state", only_skipped=True).skipped == []
+    reports.append(pipeline.run(*ends, resume="state", only_skipped=True))
+    assert [(len(each.skipped), each.unresolved_skips) for each in reports] == [(150, 150), (0, 150), (0, 0)]
     assert corpus.numbers() == list(range(300))
 
 
@@ -74,6 +77,35 @@ async def test_a_cancelled_run_stops_and_keeps_what_it_has_done(corpus, sink):
     corpus.let_go()
     await pipeline.run_async(*ends, resume="state")
     assert corpus.numbers() == ALL
+
+
+def test_the_tasks_of_an_array_each_do_a_share(corpus, monkeypatch):
+    script = """
+from jobs import wait_at_25
+from supervisor import Pipeline, Stage, read, write
+Pipeline(Stage(wait_at_25)).run(read.jsonl("in/*"), write.jsonl("out/{part}.jsonl"), resume="state")
+"""
+    for name, value in slurm_variables(0, range(2)).items():
+        monkeypatch.setenv(name, value)
+    ends = read.jsonl("in/*"), write.jsonl("out/{part}.jsonl")
+    pipeline = Pipeline(Stage(jobs.misbehave, kwargs={"how": "raise", "at": [5]}, on_error="skip"))
+    assert (pipeline.run(*ends, resume="state", share="auto").unresolved_skips, corpus.numbers()) == (0, ALL[10:20])
+    assert pipeline.run(*ends, resume="state", share="1/2").unresolved_skips == 1
+    assert (len(corpus.numbers()), sorted(os.listdir("state"))) == (29, ["share-1-of-2", "share-2-of-2"])
+    corpus.calls()
+    corpus.start_script(script.replace("out/", "other/"))
+    wait_until(corpus.calls)
+    with pytest.raises(ValueError, match=r'using the state.*another `resume` folder.*give share="auto"$'):
+        pipeline.run(*ends, resume="state")
+    corpus.let_go()
+    assert corpus.wait() == 0
+
+
+def test_advice_from_a_child_names_no_flag_but_the_users_own_error_may():
+    errors = ValueError("change it back, or start over with --fresh"), ValueError("git: unknown option --fresh")
+    for each in errors:
+        reword(each)
+    assert [str(each).split()[-1] for each in errors] == ["fresh=True", "--fresh"]
 
 
 def test_ctrl_c_leaves_nothing_and_an_edited_script_is_noticed(corpus):
@@ -126,6 +158,10 @@ def test_the_readers_are_sources_of_stream(corpus):
         (lambda run: run([1], "out.jsonl"), TypeError, "sink must be one of `write`"),
         (lambda run: run([1], print, resume=True), TypeError, "resume must be a folder"),
         (lambda run: run([1], write.jsonl("{part}.jsonl")), ValueError, "needs a source of files"),
+        (lambda run: run([1], print, resume="s", share="1/2"), ValueError, "^share: it needs {part}"),
+        (lambda run: run([1], print, resume="s", share="3/2"), ValueError, "^share: there is no share 3"),
+        (lambda run: run([1], print, resume="s", share="1/2", fresh=True), ValueError, "^fresh=True would undo"),
+        (lambda run: run([1], print, share="1/2"), ValueError, "share needs a `resume` folder"),
         (lambda _: write.csv("a.csv", shard_rows=0), ValueError, "shard_rows"),
         (lambda _: read.csv("a.csv", on_error="ignore"), ValueError, "on_error"),
     ],

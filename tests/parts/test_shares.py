@@ -99,6 +99,25 @@ def test_a_failed_share_stops_the_others_and_is_the_first_cause_everywhere(corpu
     assert (corpus.numbers(), whole_job(corpus)["state"]) == (ALL, "completed")
 
 
+def test_the_skips_of_every_submission_are_accounted_for(corpus):
+    corpus.define('call = "jobs:misbehave", kwargs = { how = "raise", at = [5, 15, 16] }, on_error = "skip"')
+    assert corpus.run("--share", "1/3") == 0
+    ((_, log),) = endings(start_share(corpus, "auto", **slurm_variables(0, range(2))))
+    assert ("as share 2/2 (Slurm task 9_0)" in log, "2 skipped; in the whole job so far: 3 skipped;" in log) == (
+        True,
+        True,
+    )
+    rows = [line.split() for line in corpus.command("status").stdout.splitlines()[3:5]]
+    assert [(*each[:3], each[5]) for each in rows] == [("2/2", "9_0", "completed", "2"), ("-", "-", "earlier", "1")]
+    later, earlier = (each[-1] for each in rows)
+    assert [each["state"] for each in corpus.skipped()] == [earlier, later, later]
+    assert f"give one as --state-dir: {earlier}" in corpus.command("history").stderr
+    corpus.fix()
+    assert corpus.run("--only-skipped", "--state-dir", earlier) == 0
+    os.rename(later, corpus.root / "on another machine")
+    assert corpus.command("skipped").stderr.startswith("warning: 2 skipped items cannot be listed on this machine")
+
+
 def test_shares_meet_in_a_bucket(s3, corpus):
     sink = f'jsonl = "{s3.address}/out/{{part}}.jsonl"'
     corpus.define("noted", sink=sink)

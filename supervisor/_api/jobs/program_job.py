@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from typing import Any
 
 from supervisor._api.jobs.files import Reader, Writer
 from supervisor._api.jobs.program_display import ProgramDisplay
+from supervisor._api.jobs.program_words import for_a_program, reword
 from supervisor._api.own_source import is_used_up
 from supervisor._child.memory.accumulators import may_be_fused
 from supervisor._config.config import Config, Shipped, check_can_go_on
@@ -24,6 +24,7 @@ from supervisor._core.callables import has_ack
 from supervisor._core.options import PipelineOptions, Stage
 from supervisor._core.report import Report
 from supervisor._daemon.engine_run import EngineRun
+from supervisor._daemon.in_parts.other_shares import as_share
 from supervisor._daemon.in_parts.part_plan import in_parts_unless, plan_parts, state_in
 from supervisor._daemon.plan import MEMORY, plan, with_fused_stages
 from supervisor._daemon.run_context import RunContext
@@ -37,8 +38,6 @@ from supervisor._runtime.loop.reactor import wait_through_cancellation
 from supervisor._runtime.pipeline.stats import StageStats
 from supervisor._wire.by_value.shipper import Shipper
 from supervisor._wire.named import Given, stable_name
-
-_FLAG = re.compile(r"--(fresh|accept-changes|only-skipped)\b")
 
 
 class ProgramJob:
@@ -79,11 +78,12 @@ class ProgramJob:
         try:
             check_can_go_on(config)
             check_paths(config, trace=flags.trace_path, needs_input=not flags.only_skipped)
-            config = in_parts_unless(state_in(config), config) if config.has_parts else config
+            if config.has_parts:
+                config = in_parts_unless(state_in(config), config, "share" if flags.share else None)
             are_plain = [may_be_fused(each.call, each.kwargs) and flags.trace_path is None for each in stages]
             self._config = self._ship(with_fused_stages(config, are_plain), source)
         except BadConfig as error:
-            raise _as_for_a_program(error) from None
+            raise ValueError(for_a_program(str(error))) from None
         self._guard = Guard(forks=True) if start == "fork" else None
         self._display = ProgramDisplay(shows_progress=shows_progress)
 
@@ -126,19 +126,22 @@ class ProgramJob:
         return replace(config, shipped=Shipped(code.first, updates))
 
     async def _complete(self, new_group: Callable[..., Group]) -> Report:
-        config = self._config
+        config, flags = self._config, self._flags
         try:
             async with Stops(config, new_group=new_group) as stops:
                 self._stops = stops
                 try:
-                    await self._complete_in(RunContext(config, self._flags, self._display, stops))
+                    if flags.share is not None:
+                        config, flags = await as_share(config, flags)
+                    await self._complete_in(RunContext(config, flags, self._display, stops))
                 finally:
                     self.report = self.report if self.report.outcome else stops.group.report
             if (error := stops.group.findings.error()) is not None:
+                reword(error)
                 raise_as_it_was(error)
             return self.report
         except BadConfig as error:
-            raise _as_for_a_program(error) from None
+            raise ValueError(for_a_program(str(error))) from None
         finally:
             self._code.close()
             if self._scratch is not None:
@@ -185,7 +188,3 @@ def _sink_of(sink: Any, name: str) -> Stage | FileSink:
     if stage.workers != 1 or stage.concurrency != 1:
         raise ValueError(f"{name} has one worker, and makes one call at a time")
     return replace(stage, name=name)
-
-
-def _as_for_a_program(error: BadConfig) -> ValueError:
-    return ValueError(_FLAG.sub(lambda found: f"{found[1].replace('-', '_')}=True", str(error)))

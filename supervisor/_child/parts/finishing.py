@@ -18,7 +18,7 @@ def last_tasks(request: Request, *, has_dropped: bool, checks_source: bool) -> I
     missing = sum(not committed.has(each) for each in parts_of(request.source, parts.values())) if checks_source else 0
     if missing and committed.is_complete:  # the share that has them may not have started yet
         records.add(is_complete=False)
-    tell(notes.MISSING, records.last_number, missing)
+    tell(notes.MISSING, records.last_number, missing, committed.totals, committed.unresolved)
     if missing or committed.is_complete:
         return
     records.publish(committed)  # or a share that is slow to do so would put a narrow shard over its widened one

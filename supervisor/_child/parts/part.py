@@ -86,6 +86,12 @@ class DonePart(NamedTuple):
     results: int
     skipped: int
     stamp: str = ""  # of its commit. A state may still have the skips of an earlier one, as each share has its own
+    state: str = ""  # the folder that has its skipped calls, or had those that it has redone
+
+    @property
+    def unresolved(self) -> int:
+        """What it adds to the job's skips."""
+        return self.skipped - len(self.redone)
 
     @property
     def skipper(self) -> str:

@@ -13,6 +13,7 @@ or an append to be atomic. All of this blocks.
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +41,17 @@ class Committed:
         """As its file is now."""
         done = self.parts.get(part.name)
         return done is not None and (done.signature, done.span) == (part.signature, part.span)
+
+    @property
+    def totals(self) -> list[tuple[str, str, str, int]]:
+        totals = Counter[tuple[str, str, str]]()
+        for kind, stage, name, total in (each for part in self.parts.values() for each in part.totals):
+            totals[kind, stage, name] += total
+        return [(*key, total) for key, total in totals.items()]
+
+    @property
+    def unresolved(self) -> int:
+        return sum(part.unresolved for part in self.parts.values())
 
 
 class Records:

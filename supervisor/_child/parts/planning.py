@@ -1,6 +1,5 @@
 """The source of a job in parts: those that are not done, by the records and by what is in the output's folder."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -39,6 +38,7 @@ class Plan(NamedTuple):
     to_do: int
     of_all_shares: int
     totals: Sequence[tuple[str, str, str, int]]
+    unresolved: int  # skips
     results: int
     skipped: int
     outdated: Sequence[int]  # skipped calls, whose parts are not committed or that have been redone
@@ -232,14 +232,13 @@ def _outdated_calls(committed: Committed, skipped: Mapping[int, str | None]) -> 
 def _tell_plan(
     records: Records, committed: Committed, request: Request, parts_of_run: tuple[int, int, int], code: dict[str, int]
 ) -> None:
-    totals, parts = Counter[tuple[str, str, str]](), committed.parts.values()
-    for kind, stage, name, total in (each for part in parts for each in part.totals):
-        totals[kind, stage, name] += total
+    parts = committed.parts.values()
     plan = Plan(
         records.last_number,
         bool(committed.replaces),
         *parts_of_run,
-        [(*key, total) for key, total in totals.items()],
+        committed.totals,
+        committed.unresolved,
         sum(part.results for part in parts),
         sum(part.skipped for part in parts),
         list(_outdated_calls(committed, request.skipped)),

@@ -3,14 +3,12 @@
 import asyncio
 import signal
 from collections.abc import Collection
-from dataclasses import replace
 
 from supervisor._cli.shell.foreground import exit_status, heed_signals
 from supervisor._cli.shell.own_process import before_the_end
 from supervisor._cli.show.console import Console
 from supervisor._config.config import Config, load_config
 from supervisor._config.document import BadConfig
-from supervisor._config.formats import FileSink
 from supervisor._config.paths import check_paths
 from supervisor._daemon.run_flags import RunFlags
 from supervisor._daemon.stop_requests import Urgency
@@ -25,7 +23,9 @@ async def run_file(file: str, console: Console, flags: RunFlags) -> int:
     if flags.trace_path and config.source is None:
         raise BadConfig("--trace: this file has no pipeline")
     if flags.share is not None:
-        config, flags = await _for_share(config, flags)
+        from supervisor._daemon.in_parts.other_shares import as_share
+
+        config, flags = await as_share(config, flags)
     if flags.preview is not None:
         from supervisor._daemon.plan import for_preview
 
@@ -33,22 +33,6 @@ async def run_file(file: str, console: Console, flags: RunFlags) -> int:
             raise BadConfig("--preview: this file has no pipeline")
         config = for_preview(config)
     return await run_config(config, console, flags)
-
-
-async def _for_share(config: Config, flags: RunFlags) -> tuple[Config, RunFlags]:
-    """A share always resumes: what the others have done is not its to replace."""
-    from supervisor._child.parts.part_records import Records
-    from supervisor._daemon.in_parts.share_records import ShareRecords
-    from supervisor._state.records import StateError
-
-    if not (isinstance(config.sink, FileSink) and config.has_parts) or flags.share is None:
-        raise BadConfig('--share: it needs {part} in the sink\'s name, as in "out/{part}-{n}.parquet"')
-    records = ShareRecords(Records(config.whole_path(config.sink.path)))
-    try:
-        share = await asyncio.to_thread(records.with_number, flags.share)
-    except StateError as error:
-        raise BadConfig(str(error)) from None
-    return replace(config, resume=True), flags._replace(share=share)
 
 
 async def run_config(

@@ -5,7 +5,7 @@ import json
 import os
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -31,22 +31,28 @@ _CLASSES_OF_DATA = {
 
 
 def show(folder: Path, *, as_json: bool, cause: str | None) -> None:
-    calls = list(_skipped_calls(folder, cause, with_rows=as_json))
+    show_calls(list(skipped_calls(folder, cause, with_rows=as_json)), as_json=as_json)
+
+
+def show_calls(calls: list[dict[str, Any]], *, as_json: bool) -> None:
+    """Those of several states each have their `state`, as an id means nothing without that."""
     if as_json:
         print(json.dumps(calls))
         return
     rows = [
         [each["id"], each["time"], each["stage"], each["item_index"], *map(_cell, (_item(each), _cause(each)))]
+        + ([each["state"]] if "state" in each else [])
         for each in calls
     ]
-    print(table(["ID", "TIME", "STAGE", "INDEX", "ITEM", "CAUSE"], rows) if rows else "Nothing is skipped.")
+    heading = ["ID", "TIME", "STAGE", "INDEX", "ITEM", "CAUSE", "STATE FOLDER"]
+    print(table(heading[: len(rows[0])], rows) if rows else "Nothing is skipped.")
     if len(rows) > 1:
         causes = Counter(each["group"] for each in calls).most_common()
         print("\n" + table(["TOTAL", "STAGE AND CAUSE"], [[f"{total:,}", _cell(each)] for each, total in causes]))
 
 
 def ids_with(folder: Path, cause: str) -> tuple[int, ...]:
-    if not (ids := tuple(each["id"] for each in _skipped_calls(folder, cause, with_rows=False))):
+    if not (ids := tuple(each["id"] for each in skipped_calls(folder, cause, with_rows=False))):
         raise BadRequest(f"nothing is skipped for a cause with {cause!r}; see `supervisor skipped`")
     return ids
 
@@ -78,9 +84,15 @@ def forget(folder: Path, ids: Sequence[int]) -> None:
     say(f"{counted(len(set(ids)), 'call')} forgotten")
 
 
-def _skipped_calls(folder: Path, cause: str | None, *, with_rows: bool) -> Iterator[dict[str, Any]]:
+def skipped_calls(
+    folder: Path, cause: str | None, *, with_rows: bool, skippers: Container[str | None] | None = None
+) -> Iterator[dict[str, Any]]:
+    """With `skippers`, only of those parts: a share's state is not told when another does its part again."""
     with open_store(folder) as store:
+        parts = {} if skippers is None else store.kept.parts()
         for number, *_ in store.kept.ids("skipped"):
+            if skippers is not None and parts.get(number) not in skippers:
+                continue
             call = store.kept.read(number, with_items=with_rows)
             if call is not None and any((cause or "") in each for each in (gist(call.failure), cause_of(call.failure))):
                 yield {

@@ -1,16 +1,19 @@
-"""`supervisor status` and `report` for a job in shares. They read the output's folder, and so work on any machine."""
+"""`supervisor status`, `report` and `skipped` for a job in shares. They go by the records in the output's folder."""
 
 import json
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from supervisor._cli.shell.blocking import table
+from supervisor._cli.shell.blocking import say, table
 from supervisor._cli.show.summary import render_report
 from supervisor._config.document import BadConfig, read_text
+from supervisor._core.failure.wording import some
 from supervisor._core.refusal import CannotDo
 from supervisor._core.text import counted, printable
 from supervisor._daemon.live.terminal import Look
+from supervisor._state.records import DATABASE
 
 Facts = dict[str, Any]
 
@@ -45,7 +48,37 @@ def report(file: str) -> bool:
     return True
 
 
-def _whole_job(file: str) -> Facts | None:
+def skipped(file: str, *, as_json: bool, cause: str | None) -> bool:
+    """Returns whether the job has shares."""
+    from supervisor._cli.commands.skipped import show_calls, skipped_calls
+
+    if (job := _whole_job(file, with_skippers=True)) is None:
+        return False
+    calls, is_whole = [], True
+    for state, count in job["skipped_in"].items():
+        try:
+            found = skipped_calls(Path(state), cause, with_rows=as_json, skippers=job["skippers"])
+            calls += [each | {"state": state} for each in found]
+        except (CannotDo, OSError) as error:
+            is_whole = False
+            say(f"warning: {counted(count, 'skipped item')} cannot be listed on this machine: {error}")
+    if calls or is_whole or as_json:
+        show_calls(calls, as_json=as_json)
+    return True
+
+
+def ask_for_one_share(file: str, folder: Path) -> None:
+    """For the commands that work on one state, when only the job's shares have any."""
+    if not (folder / DATABASE).exists() and not is_of_one_share(folder) and (job := _whole_job(file)) is not None:
+        states = dict.fromkeys([*job["skipped_in"], *(each["state"] for each in job["shares"])])
+        raise CannotDo(f"each of its shares has a state of its own; give one as --state-dir: {some(list(states))}")
+
+
+def is_of_one_share(folder: Path) -> bool:
+    return folder.match("share-*-of-*")
+
+
+def _whole_job(file: str, *, with_skippers: bool = False) -> Facts | None:
     with suppress(BadConfig):
         if "{part}" in read_text(file):  # what follows is slow to import
             from supervisor._child.parts.part_records import Records
@@ -54,8 +87,11 @@ def _whole_job(file: str) -> Facts | None:
             from supervisor._wire.named import BadName
 
             if (config := load_config(file)).has_parts:
+                records = Records(config.whole_path(config.sink.path))  # type: ignore[union-attr]
                 try:
-                    job = ShareRecords(Records(config.whole_path(config.sink.path))).whole_job()  # type: ignore[union-attr]
+                    job = ShareRecords(records).whole_job()
+                    if job and with_skippers:
+                        job["skippers"] = {part.skipper for part in records.read().parts.values()}
                 except (OSError, BadName) as error:
                     raise CannotDo(str(error)) from None
                 return job and {"name": config.name} | job
@@ -65,7 +101,7 @@ def _whole_job(file: str) -> Facts | None:
 def _headline(job: Facts) -> str:
     parts = job["parts"]
     done = (
-        counted(parts["done"], "part")
+        f"{counted(parts['done'], 'part')} done"
         if parts["total"] is None
         else f"{parts['done']:,} of {counted(parts['total'], 'part')}"
     )
@@ -79,16 +115,25 @@ def _render(job: Facts) -> str:
     text, count = _headline(job), job["shares"][0]["shares"]
     if (cause := job["first_cause"]) is not None:
         text += printable(f"\nfirst cause: in share {cause['share']}/{cause['shares']}, {cause['cause']}")
+    has_tasks = any(each.get("task") for each in job["shares"])
     rows = [
         [
             f"{each['share']}/{each['shares']}",
+            *[each.get("task")] * has_tasks,
             each["outcome"],
             each["host"],
-            f"{each['parts_done']:,}/{each['parts'] or 0:,}",
+            None if each["parts"] is None else f"{each['parts_done']:,}/{each['parts']:,}",
             f"{each['skipped']:,}",
             each["state"],
         ]
         for each in job["shares"]
     ]
     waiting = f"\n{counted(count - len(rows), 'share')} not started" * (count > len(rows))
-    return f"{text}\n\n{table(['SHARE', 'STATE', 'HOST', 'PARTS', 'SKIPPED', 'STATE FOLDER'], rows)}{waiting}"
+    listed = {each["state"] for each in job["shares"]}
+    rows += [
+        [None, *[None] * has_tasks, "earlier", None, None, f"{skips:,}", state]
+        for state, skips in job["skipped_in"].items()
+        if state not in listed
+    ]
+    heading = ["SHARE", *["SLURM TASK"] * has_tasks, "STATE", "HOST", "PARTS", "SKIPPED", "STATE FOLDER"]
+    return f"{text}\n\n{table(heading, rows)}{waiting}"

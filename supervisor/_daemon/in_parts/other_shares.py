@@ -5,13 +5,19 @@ import json
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
+from supervisor._child.parts.part_records import Records
+from supervisor._config.config import Config
+from supervisor._config.document import BadConfig
+from supervisor._config.formats import FileSink
 from supervisor._config.share import Share
 from supervisor._core.failure.wording import gist_of_cause
 from supervisor._core.report import Report
 from supervisor._daemon.in_parts.share_records import SECONDS_BETWEEN_RECORDS, Facts, ShareRecords, has_died
+from supervisor._daemon.run_flags import RunFlags
 from supervisor._runtime.loop.log import log
-from supervisor._state.records import UnusableState
+from supervisor._state.records import StateError, UnusableState
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SILENCE_OF_THE_DEAD = 3 * SECONDS_BETWEEN_RECORDS
@@ -19,6 +25,18 @@ _SILENCE_OF_THE_DEAD = 3 * SECONDS_BETWEEN_RECORDS
 
 class OtherShareFailed(Exception):
     pass
+
+
+async def as_share(config: Config, flags: RunFlags) -> tuple[Config, RunFlags]:
+    """A share always resumes: what the others have done is not its to replace."""
+    if not (isinstance(config.sink, FileSink) and config.has_parts) or flags.share is None:
+        raise BadConfig('--share: it needs {part} in the sink\'s name, as in "out/{part}-{n}.parquet"')
+    records = ShareRecords(Records(config.whole_path(config.sink.path)))
+    try:
+        share = await asyncio.to_thread(records.with_number, flags.share)
+    except StateError as error:
+        raise BadConfig(str(error)) from None
+    return replace(config, resume=True), flags._replace(share=share)
 
 
 class OtherShares:
@@ -31,7 +49,7 @@ class OtherShares:
         self._following: asyncio.Task[None] | None = None
         self._has_ended = asyncio.Event()
 
-    async def wait_for_rivals(self) -> None:
+    async def wait_for_rivals(self, *, replaces_them: bool) -> None:
         """One that has not ended is running if its record changes. No clock but ours is trusted."""
         records, deadline = self._records, time.monotonic() + _SILENCE_OF_THE_DEAD
         first = await asyncio.to_thread(records.rivals_of, self._share)
@@ -47,7 +65,8 @@ class OtherShares:
                     f"share {each['share']}/{each['shares']} is running on {each['host']}, and would do some of the "
                     f"same parts; wait for it, or be another of those shares with --share auto/{each['shares']}"
                 )
-        await asyncio.to_thread(records.forget, first)
+        if replaces_them:
+            await asyncio.to_thread(records.forget, first)
 
     async def begin(self, on_failure: Callable[[Exception], None]) -> None:
         """A failure that is there already counts only if it is of the same array."""

@@ -32,6 +32,7 @@ class PartCommits:
         self, records: Records, store: AsyncStore, findings: Findings, on_error: Callable[[Exception], None]
     ) -> None:
         self.parts = self.results = self.skipped = 0  # that this run has committed
+        self.unresolved: int | None = None  # the job's skips, once the records have been read
         self.is_replacing = False  # then shards stay drafts
         self.before_commit: Callable[[], object] = lambda: None
         self.skips = SkipLog(findings)
@@ -46,7 +47,8 @@ class PartCommits:
 
     async def add(self, part: DonePart, skips: Sequence[FailedCall], *, is_doubtful: bool) -> None:
         """One that `is_doubtful` waits for one that is not, so that no commit passes the items of an outage."""
-        part = part._replace(stamp=os.urandom(6).hex() if skips else "")
+        state = str(path.parent) if (skips or part.redone) and (path := self._store.path) else ""
+        part = part._replace(stamp=os.urandom(6).hex() if skips else "", state=state)
         self._doubtful.append((part, [each._replace(part=part.skipper) for each in skips]))
         if not is_doubtful:
             self.end_doubts()
@@ -100,6 +102,7 @@ class PartCommits:
             self.skips.note_saved(calls)
         await asyncio.to_thread(self._write, [*parts, *rewritten])
         self.parts, self.results, self.skipped = self.parts + len(parts), results, self.skipped + len(calls)
+        self.unresolved = (self.unresolved or 0) + sum(part.unresolved for part in parts)
         for kind, stage, name, total in (each for part in parts for each in part.totals):
             self._findings.totals[kind, stage, name] += total
         if redone := [number for part in parts for number in part.redone]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -79,8 +79,10 @@ class PartsRun(EngineRun):
             "parts": plan and plan.done_before + plan.to_do,
             "parts_done": (plan.done_before if plan else 0) + self._commits.parts,
             "parts_of_all": plan and plan.of_all_shares,
-            "skipped": self._commits.skipped,
         }
+
+    async def _unresolved_skips(self) -> int | None:
+        return self._commits.unresolved
 
     def _causes(self) -> Mapping[str, int]:
         return self._commits.skips.causes
@@ -94,8 +96,11 @@ class PartsRun(EngineRun):
         ours, theirs = socket.socketpair()
         self._notes = Channel(group.reactor, ours, self._hear)
         try:
-            await asyncio.to_thread(lock.take, is_shared=self._context.flags.share is not None)
-            await self._unless_stopped(waiting := asyncio.ensure_future(self._others.wait_for_rivals()))
+            await asyncio.to_thread(lock.take, self._context.flags.share)
+            waiting = asyncio.ensure_future(
+                self._others.wait_for_rivals(replaces_them=not self._context.flags.only_skipped)
+            )
+            await self._unless_stopped(waiting)
             if not waiting.cancel():
                 await self._others.begin(self.fail)
             with theirs:
@@ -211,11 +216,12 @@ class PartsRun(EngineRun):
 
     def _hear(self, note: Message) -> None:
         if note[0] == notes.MISSING:
-            self._records.last_number, self._missing = note[1:]
+            self._records.last_number, self._missing = note[1:3]
+            self._note_sums(*note[3:])
             return
         plan = self._plan = Plan(*note[1:])
         self._records.last_number, self._commits.is_replacing = plan.last_number, plan.is_replacing
-        self._group.findings.totals = Totals({(kind, stage, name): total for kind, stage, name, total in plan.totals})
+        self._note_sums(plan.totals, plan.unresolved)
         self._code = plan.code | self._code
         assert self.engine is not None
         self.engine.parts = plan.to_do
@@ -225,7 +231,13 @@ class PartsRun(EngineRun):
         remark = f", after {counted(plan.done_before, 'part')} done before" * bool(plan.done_before)
         remark += "; until it completes, the earlier output stays" * plan.is_replacing
         share = self._context.flags.share
-        self._announce(f", in parts{f', as share {share}' if share else ''}{remark}")
+        task = f" (Slurm task {share.slurm_id})" if share and share.slurm_id else ""
+        self._announce(f", in parts{f', as share {share}{task}' if share else ''}{remark}")
+
+    def _note_sums(self, totals: Sequence[tuple[str, str, str, int]], unresolved: int) -> None:
+        """Those of the whole job, as the records have them."""
+        self._group.findings.totals = Totals({(kind, stage, name): total for kind, stage, name, total in totals})
+        self._commits.unresolved = unresolved
 
     def _tally(self, skipped: int, where: str = "") -> str:
         return super()._tally(skipped, f" of {counted(self._commits.parts, 'part')}{where}")
@@ -236,7 +248,11 @@ class PartsRun(EngineRun):
             self._commits.is_replacing and report.outcome != "completed",
         )
         tally = self._tally(skipped, f" in {self._as_typed(self._sink)}" * bool(self.results and not is_hidden))
-        tally += describe_totals(report, [each.stage.name for each in steps_of(self.config)])
+        totals = describe_totals(report, [each.stage.name for each in steps_of(self.config)])
+        if self._context.flags.share is not None:
+            totals = f", {report.unresolved_skips or 0:,} skipped" * bool(report.unresolved_skips) + totals
+            totals = totals.replace(",", "; in the whole job so far:", 1)
+        tally += totals
         tally += f"; {self._as_typed(self._sink)} is as it was" * is_hidden
         tally += f"; {counted(self._missing, 'part')} of the job still to be done" * bool(self._missing)
         self._log_last_line(report, f": {tally}", results=self.results, skipped=skipped, abandoned=0)

@@ -8,10 +8,11 @@ tickets/   which task of an array has which share, where their ids do not tell
 import json
 import os
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from supervisor._child.parts.part_records import FORMAT_VERSION, Records
+from supervisor._child.parts.part_records import FORMAT_VERSION, Committed, Records
 from supervisor._config.share import Share
 from supervisor._state.records import UnusableState
 from supervisor._wire.notes import Signature
@@ -38,7 +39,7 @@ class ShareRecords:
 
     def write(self, folder: str, share: Share, facts: Facts) -> None:
         record: Facts = {"format": FORMAT_VERSION, "share": share.number, "shares": share.total, "array": share.array}
-        record |= {"host": os.uname().nodename, "pid": os.getpid(), "at": time.time()} | facts
+        record |= {"task": share.slurm_id, "host": os.uname().nodename, "pid": os.getpid(), "at": time.time()} | facts
         self._storage.write(self._records.hidden(folder, f"{share.name}.json"), json.dumps(record).encode())
 
     def names_in(self, folder: str) -> dict[str, Signature]:
@@ -72,6 +73,9 @@ class ShareRecords:
             return None
         committed = self._records.read()
         parts = [each for each in committed.parts.values() if each.parent is None]
+        skipped_in = skips_by_state(committed)
+        for each in shares:
+            each["skipped"] = skipped_in.get(each["state"], 0)
         for each in (each for each in shares if each["outcome"] is None):
             each["outcome"] = "lost" if time.time() - each["at"] > _SILENCE_OF_THE_LOST or has_died(each) else "running"
         cause = min(self.read("failures").values(), key=lambda each: each["at"], default=None)
@@ -81,14 +85,24 @@ class ShareRecords:
             state = "running"
         else:
             state = "failed" if cause else "incomplete"
+        latest = max(shares, key=lambda each: (each["parts_of_all"] is not None, each["at"]))  # that has its plan
         return {
             "state": state,
-            "parts": {"done": len(parts), "total": max(shares, key=lambda each: each["at"])["parts_of_all"]},
+            "parts": {"done": len(parts), "total": latest["parts_of_all"]},
             "committed": sum(each.results for each in committed.parts.values()),
-            "skipped": sum(each.skipped - len(each.redone) for each in committed.parts.values()),
+            "skipped": committed.unresolved,
+            "skipped_in": skipped_in,
             "shares": shares,
             "first_cause": cause,
         }
+
+
+def skips_by_state(committed: Committed) -> dict[str, int]:
+    """The state folders that have some, also those of earlier submissions."""
+    counts = Counter[str]()
+    for part in committed.parts.values():
+        counts[part.state] += part.unresolved
+    return {state: count for state, count in sorted(counts.items()) if state and count > 0}
 
 
 def has_died(facts: Facts) -> bool:

@@ -72,7 +72,7 @@ class Skips(SkipLog):
         kept = kept_items.keep(call.items if call.step == call.failed_step else (), self._engine.arena_owner.arena)
         record = KeptCall(worker_set.spec.stages[call.failed_step], call.item_index, failure, kept, at=timestamp())
         if not kept:
-            log("warning", f"item {call.item_index} is too large to be kept for `replay` or `--only-skipped`")
+            log("warning", f"item {call.item_index} is too large to be kept, so it cannot be replayed or redone")
         if verdict is Verdict.SKIP:
             self.add(self._with_fate(record, self._engine.flow.members_of(worker_set.ledger, call)))
         else:

@@ -27,6 +27,7 @@ class Findings:
     def __init__(self, name: str | None) -> None:
         self.skipped: dict[Failure, None] = {}  # less those that a daemon has moved to its state
         self.skipped_count = 0
+        self.unresolved_skips: int | None = None  # of a job that has more runs than this
         self.totals = Totals()
         self.on_skip: Callable[[Failure], None] = lambda _: None
         self.on_failure: Callable[[Failure], None] = lambda _: None  # that ends the run
@@ -130,6 +131,7 @@ class Findings:
             hang=hang,
             dropped=by_stage(self.totals, DROPPED),
             counts=by_stage(self.totals, COUNTED),
+            unresolved_skips=self.skipped_count if self.unresolved_skips is None else self.unresolved_skips,
         )
 
 
