@@ -11,7 +11,8 @@ import pytest
 from supervisor._child.parts import planning
 from supervisor._child.parts.part import Part
 from supervisor._child.parts.part_records import Records, new_draft
-from supervisor._config.share import share_of
+from supervisor._config.share import Share, share_of
+from supervisor._daemon.in_parts.share_records import ShareRecords
 from tests.fixtures.corpus import numbered
 from tests.fixtures.job import SUPERVISOR
 from tests.fixtures.s3 import MINIO, PORT, VARIABLES
@@ -116,6 +117,16 @@ def test_the_skips_of_every_submission_are_accounted_for(corpus):
     assert corpus.run("--only-skipped", "--state-dir", earlier) == 0
     os.rename(later, corpus.root / "on another machine")
     assert corpus.command("skipped").stderr.startswith("warning: 2 skipped items cannot be listed on this machine")
+
+
+def test_status_goes_by_a_share_that_has_its_plan(corpus):
+    corpus.define("same", sink='jsonl = "out/{part}.jsonl"')
+    records = ShareRecords(Records(str(corpus.folder / "out/{part}.jsonl")))
+    for number, own, of_all in ((1, 2, 3), (2, None, None)):
+        facts = {"outcome": None, "state": "-", "parts": own, "parts_done": 0, "parts_of_all": of_all}
+        records.write("shares", Share(number, 2), facts)
+    headline, _, _, *rows = corpus.command("status").stdout.splitlines()
+    assert (headline, [row.split()[3] for row in rows]) == ("job is running: 0 of 3 parts, 0 results", ["0/2", "-"])
 
 
 def test_shares_meet_in_a_bucket(s3, corpus):
