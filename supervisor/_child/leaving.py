@@ -1,4 +1,4 @@
-"""Exiting after a stop or a failure, without tearing the interpreter down: with torch that takes a second."""
+"""Exiting with nothing unwritten. After a stop or a failure the interpreter is not torn down, as that can be slow."""
 
 import atexit
 import gc
@@ -7,12 +7,14 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from supervisor._child import signals
 
 _FILE = io.IOBase.__base__
+_COMPRESSOR = 2
 
 
 def exit_quickly(status: int) -> NoReturn:
@@ -31,10 +33,23 @@ def call_excepthook(error: BaseException) -> None:
         sys.excepthook(type(error), error, error.__traceback__)
 
 
+def finalize_globals() -> None:
+    """At a normal exit. Python would miss those that a frozen object holds, such as the script's."""
+    script = vars(sys.modules["__main__"])
+    for name in [name for name, value in list(script.items()) if hasattr(type(value), "__del__")]:
+        del script[name]
+    for file in _written_files():
+        with suppress(Exception):
+            file.close() if _depth(file) == _COMPRESSOR else file.flush()  # a finalizer may yet write to the others
+
+
 def tidy_up() -> None:
+    atexit.unregister(finalize_globals)
     atexit._run_exitfuncs()
     flush_output()
-    _for_written_files("close")
+    for file in _written_files():
+        with suppress(Exception):
+            file.close()
 
 
 def flush_output() -> None:
@@ -44,17 +59,19 @@ def flush_output() -> None:
 
 
 def flush_files() -> None:
-    _for_written_files("flush")
+    for file in _written_files():
+        with suppress(Exception):
+            file.flush()
 
 
-def _for_written_files(method: str) -> None:
+def _written_files() -> Iterator[Any]:
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if _FILE in kind.__mro__}
     files = [each for each in objects if type(each) in kinds] if kinds else []
     for file in sorted(files, key=_depth):
         with suppress(Exception):
             if file.writable():
-                getattr(file, method)()
+                yield file
 
 
 def _depth(file: Any) -> int:
@@ -63,4 +80,4 @@ def _depth(file: Any) -> int:
         return 0
     if isinstance(file, io.BufferedWriter | io.BufferedRandom):
         return 3 if isinstance(getattr(file, "raw", None), io.FileIO) else 1
-    return 4 if isinstance(file, io.RawIOBase) else 2
+    return 4 if isinstance(file, io.RawIOBase) else _COMPRESSOR

@@ -1,5 +1,6 @@
 """A child's life, from the fork to the exit."""
 
+import atexit
 import faulthandler
 import io
 import logging
@@ -22,7 +23,7 @@ from supervisor._child.boot import bytecode, preloading
 from supervisor._child.context import Current, Process
 from supervisor._child.control import Control
 from supervisor._child.imports import boot_code, import_own
-from supervisor._child.leaving import exit_quickly
+from supervisor._child.leaving import exit_quickly, finalize_globals
 from supervisor._child.log_records import print_log_records
 from supervisor._child.program import arrival
 from supervisor._child.seeding import seed_libraries
@@ -86,6 +87,7 @@ def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
             import_own("supervisor._child.boot.safe_fork").become_child()
         if spec["afresh"]:
             _exec_python(spec, fds)
+        atexit.register(finalize_globals)  # first, so that it runs last
         process = _become_python_child(spec, control, fds)
         try:
             stopper.arm()
