@@ -43,6 +43,10 @@ def is_plain_function(call: Any) -> bool:
     return is_function and not (is_class(call) or is_async(call) or is_generator(call) or wraps_generator(call))
 
 
+def names_drop(call: Any) -> bool:
+    return "DROP" in getattr(_code_of(call), "co_names", ())
+
+
 def may_give_results(close: Any) -> bool:
     """Whether a method yields, or has a `return` with a value. Calling it to find out would close its object."""
     if (code := getattr(close, "__code__", None)) is None or is_generator(close):
@@ -98,6 +102,9 @@ def _bare(call: Any) -> Any:
 
 
 def _flags(call: Any) -> int:
+    return getattr(_code_of(call), "co_flags", 0)
+
+
+def _code_of(call: Any) -> Any:
     call = _bare(call)
-    code = getattr(call, "__code__", None) or getattr(getattr(call, "__call__", None), "__code__", None)  # noqa: B004
-    return getattr(code, "co_flags", 0)
+    return getattr(call, "__code__", None) or getattr(getattr(call, "__call__", None), "__code__", None)  # noqa: B004

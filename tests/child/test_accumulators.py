@@ -84,3 +84,10 @@ def test_a_lone_worker_that_remembers_is_not_spread_over_parts(tmp_path):
     pipeline = Pipeline(Stage(str.upper, workers=2), Stage(first_only))
     pipeline.run(read.lines(tmp_path / "*.txt"), write.jsonl(tmp_path / "out/{part}.jsonl"))
     assert (tmp_path / "out/all.jsonl").read_text().split() == ['"ONE"', '"A"', '"B"', '"C"', '"D"']
+
+
+@pytest.mark.parametrize("key", [None, str])
+def test_several_workers_that_each_have_a_set_are_warned_of(key, caplog, capfd):
+    with Pipeline(Stage(first_only, workers=2, key=key)) as pipeline:
+        assert set(pipeline.stream("abab")) == {"a", "b"}
+    assert (capfd.readouterr().err + caplog.text).count("each worker has its own seen") == (key is None)

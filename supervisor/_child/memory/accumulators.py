@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from supervisor._child.imports import is_own_file
 from supervisor._core.callables import is_plain_function
 
+_MOST_DEPTH = 10  # of a name, in dots. What lies deeper is a tree of data, which may be huge
+
 
 class Accumulator(NamedTuple):
     place: dict[str, Any]
@@ -52,7 +54,7 @@ def accumulators_of(call: Any, kwargs: Mapping[str, Any] = {}) -> dict[str, Accu
         elif type(value) is FunctionType and _is_own(value.__globals__):
             found |= _numbers_added_to(value)
             waiting += _named_by(value)
-        else:
+        elif name.count(".") < _MOST_DEPTH:
             waiting += _inside(name, value)
     return found
 

@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
+from supervisor._child import context
 from supervisor._child.awaiting import awaited, outcome_of
+from supervisor._child.imports import import_own
 from supervisor._child.workers.stepping import one_step_at_a_time
 from supervisor._core import callables
 from supervisor._core.dataflow.policy import Role
@@ -100,6 +102,8 @@ class Work:
         self.is_closed = False
         if self.role in (Role.STAGE, Role.CALL_SINK):
             self._look_at(call if callables.is_class(self._declared) else self._declared)
+        if self.role is Role.STAGE and not self._is_alone and callables.names_drop(self._declared):
+            self._warn_of_own_sets(call)
         if self.is_generator and self.role is Role.REQUESTS:
             call, self._close = one_step_at_a_time(call, self._close, is_async=self.is_async)
             self.is_generator = False
@@ -133,6 +137,17 @@ class Work:
             from supervisor._child.memory.remembering import Remembered
 
             self.remembered = Remembered(self._instance, self.finished, self._accumulators)
+
+    def _warn_of_own_sets(self, call: Call) -> None:
+        """It looks like a filter for duplicates, which would let those through that different workers get."""
+        from supervisor._child.memory.accumulators import accumulators_of
+
+        names = [name for name, each in accumulators_of(call).items() if type(each.read()) is set]
+        if names and context.this_process is not None and context.this_process.identity.index == 0:
+            import_own("logging").getLogger("supervisor").warning(
+                f"each worker has its own {names[0].rpartition('.')[2]}, and will not know what the others have seen; "
+                "to drop every duplicate, give the stage one worker or a key, or use Unique"
+            )
 
     def _with_key_check(self, call: Call) -> Call:
         """An item without a key fails in the same way however many workers there are."""
