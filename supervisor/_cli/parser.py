@@ -266,7 +266,7 @@ def status(file: str, state_dir: str | None, watch: bool, as_json: bool) -> None
     from supervisor._cli.commands import remote, whole_job
 
     def show(folder: Path) -> None:
-        if whole_job.is_of_one_share(folder) or not whole_job.status(file, watch=watch, as_json=as_json):
+        if whole_job.is_of_one_share(folder) or not whole_job.status(file, folder, watch=watch, as_json=as_json):
             remote.status(folder, watch=watch, as_json=as_json)
 
     _with_state(show, file, state_dir)
@@ -333,7 +333,7 @@ def report(file: str, state_dir: str | None) -> None:
     from supervisor._cli.commands import past, whole_job
 
     def show(folder: Path) -> None:
-        if whole_job.is_of_one_share(folder) or not whole_job.report(file):
+        if whole_job.is_of_one_share(folder) or not whole_job.report(file, folder):
             past.report(folder)
 
     _with_state(show, file, state_dir)
@@ -398,7 +398,7 @@ def skipped(
             )
         elif forget:
             skipped.forget(folder, chosen)
-        elif whole_job.is_of_one_share(folder) or not whole_job.skipped(file, as_json=as_json, cause=cause):
+        elif whole_job.is_of_one_share(folder) or not whole_job.skipped(file, folder, as_json=as_json, cause=cause):
             skipped.show(folder, as_json=as_json, cause=cause)
 
     (_with_one_state if redo or forget else _with_state)(act, file, state_dir)

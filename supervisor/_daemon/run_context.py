@@ -9,8 +9,10 @@ from typing import Protocol
 
 from supervisor._config.config import Config
 from supervisor._config.document import BadConfig
+from supervisor._config.formats import FileSink
 from supervisor._config.locate import folder_of_launch
 from supervisor._config.share import advice_for_array
+from supervisor._core.failure.wording import some
 from supervisor._core.report import Report
 from supervisor._core.restart import RestartBudget
 from supervisor._daemon.phase import Phase
@@ -23,7 +25,7 @@ from supervisor._state import lock
 from supervisor._state.async_store import AsyncStore
 from supervisor._state.folder import StatePlace, create_private
 from supervisor._state.log_files import LogFiles
-from supervisor._state.records import DATABASE
+from supervisor._state.records import DATABASE, SINK_OF_A_SHARE
 
 
 class Display(Protocol):
@@ -43,6 +45,8 @@ class RunContext:
         place = config.state_place(flags.state_dir)
         folder = _choose_folder(place, config, flags)
         if flags.only_skipped and flags.share is None and not os.path.lexists(folder / DATABASE):
+            if shares := sorted(map(str, folder.glob("share-*-of-*"))):
+                raise BadConfig(f"each share has a state of its own; redo them one by one: {some(shares)}")
             raise BadConfig(f"no run has left its state in {folder}, so there is nothing to redo")
         if flags.share is not None:  # they may all have one home
             folder /= f"share-{flags.share.name}"
@@ -60,6 +64,8 @@ class RunContext:
         needs_state = config.must_remember or flags.only_skipped
         if flags.preview is None:
             self._take_folder(place, needs_state)
+            if flags.share is not None and isinstance(config.sink, FileSink):
+                (self.folder / SINK_OF_A_SHARE).write_bytes(os.fsencode(config.whole_path(config.sink.path)))
         self.store = AsyncStore(
             self.folder if self.owns_folder else None, is_needed=needs_state, replace_damaged=flags.fresh
         )

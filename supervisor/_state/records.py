@@ -14,6 +14,7 @@ from supervisor._core.report import Failure, Totals
 from supervisor._wire.notes import FileProgress, Signature
 
 DATABASE = "state.db"
+SINK_OF_A_SHARE = "sink"  # its path, by which the commands find the whole job
 
 Fate = Literal["acknowledged", "rejected", "moved", "damaged"]  # why a source does not give a skipped item again
 Skipped = Sequence[tuple[int, str | None, str | None]]  # ids, each with its stage and its fate

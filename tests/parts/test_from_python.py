@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -92,6 +94,10 @@ Pipeline(Stage(wait_at_25)).run(read.jsonl("in/*"), write.jsonl("out/{part}.json
     assert (pipeline.run(*ends, resume="state", share="auto").unresolved_skips, corpus.numbers()) == (0, ALL[10:20])
     assert pipeline.run(*ends, resume="state", share="1/2").unresolved_skips == 1
     assert (len(corpus.numbers()), sorted(os.listdir("state"))) == (29, ["share-1-of-2", "share-2-of-2"])
+    listing = [sys.executable, "-m", "supervisor", "skipped", "job.py", "--state-dir=state"]
+    assert re.search(r"line 6: .* KeyError.*share-1-of-2", subprocess.check_output(listing, text=True))
+    with pytest.raises(ValueError, match=r"one by one: .*share-1-of-2"):
+        pipeline.run(*ends, resume="state", only_skipped=True)
     corpus.calls()
     corpus.start_script(script.replace("out/", "other/"))
     wait_until(corpus.calls)

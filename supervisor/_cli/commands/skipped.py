@@ -137,7 +137,7 @@ def _masked(value: Any, secrets: set[str]) -> Any:
 
 
 def _item(call: dict[str, Any]) -> str:
-    return ", ".join(call["files"]) or str(call["item"] or "-")
+    return ", ".join(call["files"]) or ": ".join(filter(None, [call["failure"]["place"], call["item"]])) or "-"
 
 
 def _cause(call: dict[str, Any]) -> str:

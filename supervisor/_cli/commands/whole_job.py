@@ -1,6 +1,7 @@
 """`supervisor status`, `report` and `skipped` for a job in shares. They go by the records in the output's folder."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,16 +14,16 @@ from supervisor._core.failure.wording import some
 from supervisor._core.refusal import CannotDo
 from supervisor._core.text import counted, printable
 from supervisor._daemon.live.terminal import Look
-from supervisor._state.records import DATABASE
+from supervisor._state.records import DATABASE, SINK_OF_A_SHARE
 
 Facts = dict[str, Any]
 
 _WATCH_SECONDS = 5.0
 
 
-def status(file: str, *, watch: bool, as_json: bool) -> bool:
+def status(file: str, folder: Path, *, watch: bool, as_json: bool) -> bool:
     """Returns whether the job has shares."""
-    while (job := _whole_job(file)) is not None:
+    while (job := _whole_job(file, folder)) is not None:
         print(json.dumps(job) if as_json else _render(job), end="\n\n" if watch and not as_json else "\n", flush=True)
         if not watch or job["state"] != "running":
             return True
@@ -30,11 +31,11 @@ def status(file: str, *, watch: bool, as_json: bool) -> bool:
     return False
 
 
-def report(file: str) -> bool:
+def report(file: str, folder: Path) -> bool:
     """Returns whether the job has shares."""
     from supervisor._state.store import report_from_json
 
-    if (job := _whole_job(file)) is None:
+    if (job := _whole_job(file, folder)) is None:
         return False
     print(_headline(job))
     if (cause := job["first_cause"]) is not None:
@@ -48,11 +49,11 @@ def report(file: str) -> bool:
     return True
 
 
-def skipped(file: str, *, as_json: bool, cause: str | None) -> bool:
+def skipped(file: str, folder: Path, *, as_json: bool, cause: str | None) -> bool:
     """Returns whether the job has shares."""
     from supervisor._cli.commands.skipped import show_calls, skipped_calls
 
-    if (job := _whole_job(file, with_skippers=True)) is None:
+    if (job := _whole_job(file, folder, with_skippers=True)) is None:
         return False
     calls, is_whole = [], True
     for state, count in job["skipped_in"].items():
@@ -69,7 +70,11 @@ def skipped(file: str, *, as_json: bool, cause: str | None) -> bool:
 
 def ask_for_one_share(file: str, folder: Path) -> None:
     """For the commands that work on one state, when only the job's shares have any."""
-    if not (folder / DATABASE).exists() and not is_of_one_share(folder) and (job := _whole_job(file)) is not None:
+    if (
+        not (folder / DATABASE).exists()
+        and not is_of_one_share(folder)
+        and (job := _whole_job(file, folder)) is not None
+    ):
         states = dict.fromkeys([*job["skipped_in"], *(each["state"] for each in job["shares"])])
         raise CannotDo(f"each of its shares has a state of its own; give one as --state-dir: {some(list(states))}")
 
@@ -78,24 +83,38 @@ def is_of_one_share(folder: Path) -> bool:
     return folder.match("share-*-of-*")
 
 
-def _whole_job(file: str, *, with_skippers: bool = False) -> Facts | None:
+def _whole_job(file: str, folder: Path, *, with_skippers: bool = False) -> Facts | None:
+    if (found := _sink_in_file(file) or _sink_of_shares(file, folder)) is None:
+        return None
+    from supervisor._child.parts.part_records import Records
+    from supervisor._daemon.in_parts.share_records import ShareRecords
+    from supervisor._wire.named import BadName
+
+    name, sink = found
+    try:
+        job = ShareRecords(records := Records(sink)).whole_job()
+        if job and with_skippers:
+            job["skippers"] = {part.skipper for part in records.read().parts.values()}
+    except (OSError, BadName) as error:
+        raise CannotDo(str(error)) from None
+    return job and {"name": name} | job
+
+
+def _sink_in_file(file: str) -> tuple[str, str] | None:
+    """With the job's name."""
     with suppress(BadConfig):
         if "{part}" in read_text(file):  # what follows is slow to import
-            from supervisor._child.parts.part_records import Records
             from supervisor._config.config import load_config
-            from supervisor._daemon.in_parts.share_records import ShareRecords
-            from supervisor._wire.named import BadName
 
             if (config := load_config(file)).has_parts:
-                records = Records(config.whole_path(config.sink.path))  # type: ignore[union-attr]
-                try:
-                    job = ShareRecords(records).whole_job()
-                    if job and with_skippers:
-                        job["skippers"] = {part.skipper for part in records.read().parts.values()}
-                except (OSError, BadName) as error:
-                    raise CannotDo(str(error)) from None
-                return job and {"name": config.name} | job
+                return config.name, config.whole_path(config.sink.path)  # type: ignore[union-attr]
     return None
+
+
+def _sink_of_shares(file: str, folder: Path) -> tuple[str, str] | None:
+    """For a program's job, which has no file that could be read."""
+    notes = list(folder.glob(f"share-*-of-*/{SINK_OF_A_SHARE}")) if file.endswith(".py") else []
+    return (Path(file).stem, os.fsdecode(max(notes, key=os.path.getmtime).read_bytes())) if notes else None
 
 
 def _headline(job: Facts) -> str:
