@@ -106,7 +106,8 @@ class Daemon:
         log("warning", f"{config.name}: {plan}")
         self._phase.enter("restarting", plan)
         with suppress(TimeoutError):
-            await asyncio.wait_for(first_of(self._stops.requested.wait(), self._renewal_asked.wait()), pause)
+            async with asyncio.timeout(pause):
+                await first_of(self._stops.requested.wait(), self._renewal_asked.wait())
         return True
 
     async def _next_config(self) -> Config:
