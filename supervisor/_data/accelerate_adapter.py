@@ -59,4 +59,11 @@ def _adapt(module: Any) -> None:
         original(self, dataset, use_stateful_dataloader and not is_ours, *args, **options)
         self.use_stateful_dataloader = use_stateful_dataloader
 
+    @wraps(stored_state := module.DataLoaderAdapter.state_dict)
+    def state_dict(self: Any) -> Any:
+        """It stores the state before it reads one batch ahead."""
+        complete = getattr(self.base_dataloader, "_with_later_draws", None)
+        return stored_state(self) if complete is None else complete(stored_state(self))
+
     module.DataLoaderAdapter.__init__, module.DataLoader = initialise, _EitherLoader
+    module.DataLoaderAdapter.state_dict = state_dict

@@ -199,6 +199,13 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         refuse_unless_adapted()
         return False
 
+    def _with_later_draws(self, state: State) -> State:
+        """For a state from before a batch that has been read ahead. The training step has drawn numbers since then."""
+        if self._loaded is not None:
+            return state
+        now = _where_stored(states_of(generators_of(self)), state["generators"])
+        return state | {"generators" if state["has_ended"] else "generators_after_next": now}
+
     def _length(self) -> int | None:
         told = self._IterableDataset_len_called  # only the program's own asking counts for the warning
         try:
@@ -317,6 +324,8 @@ class _Batches:
         return len(self._loader)
 
     def __next__(self) -> Any:
+        if self._epoch is None and (state := self._loader._loaded) and "generators_after_next" in state:
+            return self._take_again(state)
         epoch = self._epoch or self._begin()
         if not self._close.alive:
             raise StopIteration
@@ -330,6 +339,15 @@ class _Batches:
         epoch.has_ended = True
         self._close()
         raise StopIteration
+
+    def _take_again(self, state: State) -> Any:
+        """The batch that had been read ahead, with the numbers that it drew then."""
+        generators, later = generators_of(self._loader), state.pop("generators_after_next")
+        set_states(generators, state["generators"])
+        try:
+            return next(self)
+        finally:
+            set_states(generators, _where_stored(later, state["generators"]))
 
     def _warn_of_length(self, epoch: Epoch) -> None:
         advice = " Each worker has a copy, which has to give only its share: see get_worker_info()."
@@ -345,6 +363,10 @@ class _Batches:
         self._close = weakref.finalize(self, _close, epoch, ends_workers=not self._loader.persistent_workers)
         self._close.atexit = False
         return epoch
+
+
+def _where_stored(states: list[Any], stored: list[Any]) -> list[Any]:
+    return [None if other is None else each for each, other in zip(states, stored, strict=False)]
 
 
 def _close_all(processes: list[Processes]) -> None:

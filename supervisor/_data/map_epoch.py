@@ -4,6 +4,7 @@ But where `worker_init_fn` seeds a generator, the workers take turns, as in torc
 """
 
 import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -18,7 +19,7 @@ from supervisor._data import shares
 from supervisor._data.bad_samples import Tolerance, Tries
 from supervisor._data.epoch import Epoch, State
 from supervisor._data.loader_workers import Failed
-from supervisor._data.other_ranks import own_rank
+from supervisor._data.other_ranks import own_rank, world_size
 from supervisor._data.sampling import Sampling, generators_of, plain
 from supervisor._runtime.group.evidence import evidence_of
 from supervisor._runtime.group.findings import exception_for, log_failure, raise_as_it_was
@@ -35,6 +36,7 @@ class MapEpoch(Epoch):
         self._share, self._shared_sampler = shares.share_of(loader), shares.sampler_of(loader)
         self._generators = generators_of(loader)
         self._tolerance = tolerance
+        self._has_peers = world_size() > 1
         self._asks_twice = is_first and loader.num_workers > 0
         self._draws_seed = is_first
         self._untaken: dict[int, Any] = {}  # each batch that has been drawn, by its number
@@ -171,7 +173,8 @@ class MapEpoch(Epoch):
     def _submit(self, number: int, indices: Any, *, singly: bool = False) -> None:
         if self.workers is not None:
             # An epoch that is dealt afresh may number its batches again.
-            seed = (self.base_seed, self.number, number + (self._share["dealt"] if self._share else 0))
+            base_seed = self.base_seed + (_first_index_as_number(self._untaken[number]) if self._has_peers else 0)
+            seed = (base_seed, self.number, number + (self._share["dealt"] if self._share else 0))
             states = self._own_states.get(turn := number % self._worker_count)
             worker = turn if self._takes_turns else None
             self.workers.submit(self._replies, number, loader_worker.load, seed, indices, singly, states, worker=worker)
@@ -259,3 +262,8 @@ def _plain_or_none(indices: Any) -> Any:
     with suppress(TypeError):
         return plain(indices)
     return None
+
+
+def _first_index_as_number(indices: Any) -> int:
+    """Ranks are often seeded alike. Those that load the same batch need the same numbers, and all others their own."""
+    return zlib.crc32(repr(_plain_or_none(indices[:1] if isinstance(indices, list) else indices)).encode())

@@ -38,6 +38,8 @@ class Model(lightning.LightningModule):
             raise Stop
         assert all("worker process" in each for each in loaded_by)
         self.seen.append((index.tolist(), noise.tolist()))
+        if "no worker process" in loaded_by:
+            torch.rand(())  # as dropout does
         return {"loss": (self.weight * noise).sum()}
 
     def training_step(self, batch):
@@ -52,8 +54,13 @@ class Unsized(torch.utils.data.IterableDataset):
         return map(Augmented(0).__getitem__, range(2 * BATCHES))
 
 
-def make_loader(batches=BATCHES):
-    return DataLoader(Augmented(2 * batches), batch_size=2, shuffle=True, num_workers=1)
+class InTheProgram(Augmented):
+    def __getitem__(self, index):
+        return {"index": index, "noise": torch.rand(()), "loaded_by": "no worker process"}
+
+
+def make_loader(batches=BATCHES, workers=1):
+    return DataLoader((Augmented if workers else InTheProgram)(2 * batches), 2, shuffle=True, num_workers=workers)
 
 
 def with_lightning(model, folder, *, adds_sampler=False, unused_batches=0, steps_to_save=1, is_sized=True):
@@ -72,8 +79,8 @@ def with_lightning(model, folder, *, adds_sampler=False, unused_batches=0, steps
     trainer.fit(model, loader, ckpt_path=max(folder.glob("*.ckpt"), key=os.path.getmtime, default=None))
 
 
-def with_accelerate(model, folder, *, prepares):
-    accelerator, loader = Accelerator(), make_loader()
+def with_accelerate(model, folder, *, prepares, workers=1):
+    accelerator, loader = Accelerator(), make_loader(workers=workers)
     prepared = accelerator.prepare(model)
     loader = accelerator.prepare(loader) if prepares else loader
     accelerator.register_for_checkpointing(loader)
@@ -85,13 +92,13 @@ def with_accelerate(model, folder, *, prepares):
             accelerator.save_state(folder)
 
 
-def with_the_trainer(model, folder):
+def with_the_trainer(model, folder, *, workers=1):
     names = {}
     page = (ROOT / "docs/guides/loader.md").read_text()
     exec(re.search(r"```python\n([^`]*class LoaderTrainer[^`]*)```", page)[1], names)
     arguments = TrainingArguments(folder, max_steps=STEPS, save_steps=1, ignore_data_skip=True, **QUIETLY)
-    trainer = names["LoaderTrainer"](model=model, args=arguments, loader=make_loader())
-    trainer.train(resume_from_checkpoint=any(folder.glob("checkpoint-*")))
+    trainer = names["LoaderTrainer"](model=model, args=arguments, loader=make_loader(workers=workers))
+    trainer.train(resume_from_checkpoint=names["last_checkpoint"](arguments))
 
 
 def check_that_the_trainer_skips_with_our_loader():
@@ -148,7 +155,9 @@ def main():
     check_that_lightning_goes_on_with_other_ranks(4, 2)
     check("accelerate", with_accelerate, stops, prepares=False)
     check("accelerate, prepared", with_accelerate, stops, prepares=True)
+    check("accelerate, with no workers", with_accelerate, stops, prepares=True, workers=0)
     check("trainer", with_the_trainer, stops)
+    check("trainer, with no workers", with_the_trainer, stops, workers=0)
     check_that_the_trainer_skips_with_our_loader()
     assert type(Accelerator().prepare(torch.utils.data.DataLoader([1])).base_dataloader) is torch.utils.data.DataLoader
 

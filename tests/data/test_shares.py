@@ -13,6 +13,7 @@ torch = pytest.importorskip("torch", reason="needs torch")
 from torch.utils.data import DistributedSampler  # noqa: E402
 
 from supervisor.data import DataLoader  # noqa: E402
+from tests.data.datasets_ import Noisy  # noqa: E402
 
 
 def loader_of(samples, ranks, rank, batch_size, state=None, *, epoch=3, kind=DistributedSampler, drops=False, **more):
@@ -76,3 +77,16 @@ def test_any_other_epoch_warns_of_another_world_size(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.warns(UserWarning, match="an epoch on 3 ranks, and there are 2"):
         DataLoader(range(9)).load_state_dict(state)
+
+
+def test_ranks_that_were_seeded_alike_draw_the_same_numbers_only_for_the_same_batch(monkeypatch):
+    def draws(rank, indices):
+        monkeypatch.setenv("RANK", str(rank))
+        torch.manual_seed(0)
+        ((_, *numbers),) = DataLoader(Noisy(4), batch_sampler=[indices], num_workers=1)
+        return [each.tolist() for each in numbers]
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    first = draws(0, [0, 1])
+    assert draws(1, [0, 1]) == first
+    assert all(ours != theirs for ours, theirs in zip(first, draws(1, [2, 3]), strict=True))
