@@ -87,7 +87,7 @@ def _inside(name: str, value: Any) -> list[tuple[str, Accumulator]]:
     for each in (value if is_a_class else kind).__mro__:
         if _is_own(getattr(sys.modules.get(each.__module__), "__dict__", {"__name__": each.__module__})):
             found += _among(f"{each.__module__}.{each.__qualname__}", vars(each))
-    with suppress(AttributeError):
+    with suppress(Exception):  # a proxy's `__dict__` is the program's code
         found += _among(name, object.__getattribute__(value, "__dict__")) if found and not is_a_class else []
     return found
 
