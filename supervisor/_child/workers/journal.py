@@ -9,7 +9,7 @@ from supervisor._core.dataflow.chunk import INTS, PICKLES, RAW, TEXT
 from supervisor._core.drop import Drop
 from supervisor._wire import items
 from supervisor._wire.arena import Region
-from supervisor._wire.items import PackedChunk, PackedItem
+from supervisor._wire.items import PackedChunk
 from supervisor._wire.page import ATTENTION, BUNDLE, CALLS_SENT, COUNT, ENDS_COUNT, FIRST, KIND, LaneArea
 
 Call = Callable[[Any], Any]
@@ -33,7 +33,7 @@ class Journal:
         self._region = region
         self._encoder = encoder
         self._shared = shared
-        self._encode = encoder or items.small_pickler()
+        self.encode = encoder or items.small_pickler()
         self._kind = PICKLES
         self.on_drop: Callable[[Drop], int] = lambda _: 0  # gives its size
         # Where the supervisor cannot read the page, every result has to be sent at once.
@@ -137,12 +137,6 @@ class Journal:
             return items.pack_alone(result, self._region)
         return items.pack_bytes(RAW, self._encoder(result))
 
-    def pack_item(self, result: Any) -> PackedItem:
-        forks.end_if_fork()
-        if stopper.delivered:
-            raise Shutdown
-        return items.pack_item(result, self._region, self._encode)
-
     def pack_together(self, results: Sequence[Any]) -> PackedChunk | None:
         return items.pack_together(results) if self._encoder is None else None
 
@@ -164,7 +158,7 @@ class Journal:
         self._payload.seek(0)
 
     def _encoding(self) -> Encoder:
-        return str.encode if self._kind == TEXT else self._encode
+        return str.encode if self._kind == TEXT else self.encode
 
 
 def _kind_for(result: Any) -> int:

@@ -188,8 +188,7 @@ class Lane:
         _, _, bundle_id, number, packed = message
         self._declining, self._origins, self._attempt = False, (number,), 0
         try:
-            if self._sender.begin_answer(bundle_id):
-                stopper.stop_here()
+            self._sender.begin_answer(bundle_id)
             item = packed if isinstance(packed, bytes) else items.unpack(packed, self._link.claim)
             result = self._work.call(items.decode_item(item, self._link.arena, copy=self._copies_items))
             del item

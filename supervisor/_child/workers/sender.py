@@ -13,7 +13,7 @@ from supervisor._child.workers.link import Link
 from supervisor._core.dataflow.chunk import JSON
 from supervisor._core.limits import MAX_BUNDLE_CALLS, MIB
 from supervisor._wire import protocol
-from supervisor._wire.items import PackedChunk, PackedItem, count_of
+from supervisor._wire.items import PackedChunk, PackedItem, count_of, pack_item
 from supervisor._wire.page import ABANDONED, COUNT, RECALLED, LaneArea
 
 Ask = Callable[[], Awaitable[int]]  # waits for a new allowance
@@ -45,11 +45,12 @@ class Sender:
         self._journal.begin(bundle_id)
         self._allow(allowance)
 
-    def begin_answer(self, bundle_id: int) -> bool:
-        """Returns whether it has been `recalled`."""
+    def begin_answer(self, bundle_id: int) -> None:
+        """A lone request is recalled only by a stop."""
         self._bundle_id = bundle_id
         self._journal.begin(bundle_id)
-        return self.recalled
+        if stopper.delivered or self._words[RECALLED] >= bundle_id:
+            stopper.stop_here()
 
     @property
     def recalled(self) -> bool:
@@ -116,8 +117,11 @@ class Sender:
         self.send(protocol.ENDED, last)
 
     def pack_answer(self, result: Any) -> PackedItem:
+        if forks.is_fork or stopper.delivered:
+            forks.end_if_fork()
+            raise Shutdown
         self.unencodable = result
-        packed = self._journal.pack_item(result)
+        packed = pack_item(result, self._link.region, self._journal.encode)
         self.unencodable = NOTHING
         return packed
 

@@ -18,26 +18,15 @@ class Progress(NamedTuple):
 
 
 class Bundle:
-    __slots__ = (
-        "alone",
-        "attempt",
-        "batch",
-        "calls",
-        "done",
-        "dropped",
-        "failed_step",
-        "finished",
-        "halves",
-        "id",
-        "items",
-        "origins",
-        "pin",
-        "position",
-        "received",
-        "received_before_call",
-        "results",
-        "step",
-    )
+    id = 0  # new each time that it is sent
+    attempt = 0
+    step = failed_step = 0  # of fused stages: whose items these are, and who has tried so often
+    pin: int | None = None  # the index of the only worker that may have it
+    alone = 0  # for suspects in a crash: how many may run together, with nothing beside them
+    halves: "Halves | None" = None  # if it is part of a list that has raised
+    done = received = received_before_call = 0
+    finished = False
+    dropped = False  # still with a worker, but no longer wanted
 
     def __init__(self, position: float, items: list[Chunk], batch: int, origins: Origins | None = None) -> None:
         if origins is None:
@@ -49,18 +38,7 @@ class Bundle:
         self.batch = batch
         self.origins = origins  # one per call
         self.calls = len(origins)
-        self.id = 0  # new each time that it is sent
-        self.attempt = 0
-        self.step = self.failed_step = 0  # of fused stages: whose items these are, and who has tried so often
-        self.pin: int | None = None  # the index of the only worker that may have it
-        self.alone = 0  # for suspects in a crash: how many may run together, with nothing beside them
-        self.halves: Halves | None = None  # if it is part of a list that has raised
-        self.done = 0
-        self.received = 0
-        self.received_before_call = 0
         self.results: list[Chunk] = []
-        self.finished = False
-        self.dropped = False  # still with a worker, but no longer wanted
 
     def __lt__(self, other: "Bundle") -> bool:
         return self.position < other.position

@@ -104,8 +104,7 @@ class FutureRequest(Request):
     def __init__(
         self, number: int, chunk: Chunk, future: AnyFuture, function: object = None, definitions: object = None
     ) -> None:
-        Request.__init__(self, number, chunk)
-        self.future = future
+        self.number, self.chunk, self.future = number, chunk, future
         self.function = function  # a pool's
         self.definitions = definitions  # held for as long as a worker may have to read them
 

@@ -18,15 +18,12 @@ class Packer:
         self._base = arena_owner.open_region(lambda _: None)
         self._region = None if arena_owner.arena is None else _ArgumentRegion(arena_owner.arena, self._base)
         self._claim = self._region.claim if self._region else None
+        self.collect = self._region.collect if self._region else lambda: None
 
     def pack_item(self, item: object, dumps: shipping.Dumps = shipping.dumps) -> Chunk:
         if type(item) in items.SCALARS and len(data := pickle.dumps(item, pickling.PROTOCOL)) < items.LARGE:
             return items.chunk_of(data)
         return self.pack(item, dumps)
-
-    def collect(self) -> None:
-        if self._region is not None:
-            self._region.collect()
 
     def close(self) -> None:
         if self._region is not None:

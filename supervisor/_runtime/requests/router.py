@@ -114,6 +114,7 @@ class Router:
         self._arena_owner = arena_owner
         self._kills = kills
         self._idle_at_first = self.stages[0].ledger.lanes.with_idle_lane
+        self._last_answers = self.stages[-1].ledger.answers
         self._taken: dict[int, Request] = {}  # of the admitted, those that the loop has seen
         self._unwanted: dict[int, Request] = {}  # withdrawn, and still with a worker
         self._timers: dict[int, asyncio.TimerHandle] = {}
@@ -192,6 +193,8 @@ class Router:
         if not self.is_open or self._group.is_closing:
             return
         self._arena_owner.collect()
+        if len(self._last_answers) == len(self._taken) == len(self.admitted) == 1 and self._finish_at_once():
+            return
         # Workers first: they should not stand idle while results are unpickled and callbacks run.
         finished, has_failures = self._pass_on(), bool(self._failed)
         if self._unwanted and not has_failures:
@@ -205,6 +208,23 @@ class Router:
             self.hand_out()
         elif not self.admitted:
             self.on_idle()
+
+    def _finish_at_once(self) -> bool:
+        """In place of all else, for the only request that there is."""
+        stage = self.stages[-1]
+        if stage.generates or self._failed or self._unwanted or self.unadmitted or self._autoscaling:
+            return False
+        if (request := self._taken.get(self._last_answers[0][0])) is None:
+            return False
+        _, packed, maker = self._last_answers.pop()
+        request.is_running, request.stage = False, len(self.stages)
+        stage.done += 1
+        stage.seconds.append(time.monotonic() - request.queued_at)
+        if self._conclude(request):
+            request.succeed(packed, maker, self._arena_owner.arena)
+        if not self.admitted:
+            self.on_idle()
+        return True
 
     def start_at_once(self, request: Request) -> bool:
         """In place of `admit`, if nothing waits before it and a worker is free."""

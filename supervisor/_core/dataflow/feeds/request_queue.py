@@ -10,16 +10,16 @@ from supervisor._core.dataflow.policy import Policy
 class Queued:
     """A request, as far as its queue knows it."""
 
+    stage = 0
+    client: object = None  # the stream that it is of, whose requests share one turn
+    pin: int | None = None  # the index of the only worker that may have it
+    deadline: float | None = None
+    queued_at = 0.0
+    is_wanted = True  # any thread may clear it
+    is_running = has_begun = False
+
     def __init__(self, number: int, chunk: Chunk) -> None:
-        self.number = number
-        self.chunk = chunk
-        self.stage = 0
-        self.client: object = None  # the stream that it is of, whose requests share one turn
-        self.pin: int | None = None  # the index of the only worker that may have it
-        self.deadline: float | None = None
-        self.queued_at = 0.0
-        self.is_wanted = True  # any thread may clear it
-        self.is_running = self.has_begun = False
+        self.number, self.chunk = number, chunk
 
     def begin(self) -> bool:
         """A worker is about to get it. False if it has just been cancelled."""
