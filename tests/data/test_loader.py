@@ -31,7 +31,7 @@ def indices(loader):
 
 @pytest.mark.early
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("examples", sliced([25, 600], always=[25]))
+@pytest.mark.parametrize("examples", sliced([12, 600], always=[12]))
 def test_it_gives_torchs_batches_and_resumes_anywhere(examples):
     subprocess.run([sys.executable, "-m", "tests.data.against_torch", str(examples)], cwd=ROOT, check=True)
 

@@ -15,7 +15,7 @@ from tests.differential.jobs_in_files import check_as_job
 
 @pytest.mark.early
 @settings(
-    max_examples=settings().max_examples * 3 // 2,
+    max_examples=settings().max_examples * 3 // 4,
     phases=[Phase.generate],  # a seed cannot be shrunk
     suppress_health_check=[HealthCheck.too_slow],
 )

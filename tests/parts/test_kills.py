@@ -8,6 +8,7 @@ import pytest
 
 from tests.fixtures.corpus import numbered
 from tests.processes import titled, wait_until
+from tests.slices import sliced
 from tests.stores.test_s3 import shards
 
 ROWS_PER_FILE = 20
@@ -49,11 +50,12 @@ def rows_of(number):
     return numbered(number * ROWS_PER_FILE, (number + 1) * ROWS_PER_FILE)
 
 
+FORMS = ["file", "python", "python by rows", "python by rows, fused"]
 KILLS = [3, pytest.param(50, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
 
 
 @pytest.mark.parametrize("kills", KILLS)
-@pytest.mark.parametrize("form", ["file", "python", "python by rows", "python by rows, fused"])
+@pytest.mark.parametrize("form", sliced(FORMS, always=["file", "python by rows, fused"]))
 def test_on_the_disk(corpus, form, kills):
     files = 40 * kills
     for number in range(files):

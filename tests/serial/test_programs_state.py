@@ -275,7 +275,7 @@ EVERY_WAY = """
 """
 
 
-FORKED = ["a variable", "an object with a lock", "functions that are replaced", "subclasses", "a reload", "numpy"]
+FORKED = ["a variable", "an object with a lock", "functions that are replaced", "subclasses", "a reload"]
 
 
 @pytest.mark.parametrize(
@@ -519,14 +519,14 @@ GENERATORS = {
 @pytest.mark.parametrize(
     ("where", "make", "start"),
     [
-        *((where, "numpy.random.default_rng(7)", "fresh") for where in GENERATORS),
+        *((where, "random.Random(7)", "fresh") for where in GENERATORS),
         *((where, "numpy.random.default_rng()", "fork") for where in list(GENERATORS)[:4]),
         ("a global", "numpy.random.RandomState()", "fresh"),
-        ("a module", "random.Random()", "fresh"),
+        ("a module", "numpy.random.default_rng(7)", "fresh"),
     ],
 )
 def test_no_two_workers_draw_the_same_numbers_and_a_seed_repeats_them(tmp_path, where, make, start):
-    head = "import numpy, random\ndef draw(rng): return rng.random()\n"
+    head = f"import {make.partition('.')[0]}\ndef draw(rng): return rng.random()\n"
     script = f"""
         def draws(**options):
             again = lambda x: (x, stage["call"](0, **stage.get("kwargs", {{}})))

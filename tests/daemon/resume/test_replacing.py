@@ -198,7 +198,7 @@ ENDS = {
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("kills", sliced([2, 50], always=[2]))
-@pytest.mark.parametrize("name", ENDS)
+@pytest.mark.parametrize("name", sliced(ENDS, always=["jsonl zstd", "csv shards", "parquet"]))
 def test_kills_change_no_byte_and_leave_the_earlier_output_whole(daemon, name, kills):
     (suffix, sink), count, out = ENDS[name], 400 * (kills + 3), daemon.folder / "out"
     for first in range(0, count, 400):

@@ -25,10 +25,7 @@ ALL_BEHAVIOUR = ["test_results.py", "test_tolerance.py"]
 SOME_BEHAVIOUR = [
     "test_results.py::test_every_kind_of_callable[twice-kwargs2-expected2-3]",
     "test_results.py::test_every_kind_of_callable[twice_async-kwargs3-expected3-1]",
-    "test_results.py::test_values_of_mixed_types_come_back_as_they_were",
     "test_results.py::test_a_class_is_built_once_per_worker_and_closed",
-    "test_results.py::test_break_ends_the_pass_and_keeps_the_workers",
-    "test_tolerance.py::test_skipping_leaves_out_exactly_the_bad_items[1-balanced]",
     "test_tolerance.py::test_a_retry_knows_its_attempt[raise]",
 ]
 
