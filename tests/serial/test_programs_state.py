@@ -313,6 +313,17 @@ def test_a_worker_keeps_what_it_has_made_of_a_variable_until_the_program_changes
     passes(tmp_path, script, files={"jobs.py": jobs})
 
 
+@pytest.mark.parametrize("where", ["flags = {'on': 0}", "from settings import flags"])
+def test_a_forked_worker_sees_a_change_that_is_taken_back(tmp_path, where):
+    script = """
+        def ask(_): return dict(flags)
+        with Pool(1, start="fork") as pool, Pipeline(Stage(ask), start="fork") as pipeline:
+            for flags["on"] in (0, 1, 0, 1):
+                assert [pool.submit(ask, 0).result(), *pipeline.stream([0])] == [flags, flags]
+    """
+    passes(tmp_path, where, script, files={"settings.py": "flags = {'on': 0}"})
+
+
 def test_a_large_value_that_the_import_makes_is_not_loaded_again(tmp_path):
     jobs = """
         class Model:

@@ -30,6 +30,7 @@ class Inheritance:
         self.classes: dict[type, tuple[Any, bytes | None]] = {}  # the script's, each as a reference and an edition
         self._offered: dict[int, object] | None = {}
         self._inherited: dict[int, Inherited] = {}
+        self._changed: set[int] = set()  # workers have changed their copies too, so it is no help if these change back
 
     def offer(self, value: object) -> None:
         if self._offered is None or id(value) in self._offered or is_a(value, _NOT_WORTH_IT):
@@ -72,7 +73,10 @@ class Inheritance:
     def find(self, value: object) -> Inherited | None:
         """Never a function or a class, which go as always, so that their globals are followed."""
         if known := self._inherited.get(id(value)):
-            return known if known.examined.fingerprint == examined_now(value).fingerprint else None
+            if id(value) in self._changed or known.examined.fingerprint != examined_now(value).fingerprint:
+                self._changed.add(id(value))
+                return None
+            return known
         if self._offered is None or id(value) not in self._offered or is_a(value, definitions.KINDS):
             return None
         examined = examined_now(value)
