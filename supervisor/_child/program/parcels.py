@@ -10,6 +10,7 @@ from enum import Enum
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from supervisor._child.program import setup_entries
 from supervisor._wire import definitions
 
 Version = tuple[int, int]  # that of an object, and that of its contents
@@ -39,6 +40,9 @@ def unpack(data: bytes, versions: dict[str, Version]) -> Any:
         main.update(own)
     for kept, copy in unpickler.changed:  # now that each copy is whole
         merge(kept, copy)
+    for name, each in unpickler.objects.items():
+        if each is not _objects.get(name):
+            setup_entries.arrive(name, each.first)
     _objects.update(unpickler.objects)
     _versions.update(versions)
     return value
@@ -84,6 +88,7 @@ def merge(own: Any, copy: Any) -> bool:
         return _merge_function(own, copy)
     if isinstance(own, type | Enum):
         return False
+    setup_entries.carry_over(own, copy)
     if numpy and kind is numpy.ndarray:
         fits = (own.shape, own.dtype) == (copy.shape, copy.dtype) and own.flags.writeable
         return bool(fits and numpy.copyto(own, copy) is None)

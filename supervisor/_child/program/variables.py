@@ -17,6 +17,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from supervisor._child.imports import is_own_file
+from supervisor._child.program import setup_entries
 from supervisor._child.program.parcels import Version, merge
 from supervisor._wire import definitions
 from supervisor._wire.by_value.importable import is_a, is_named_wrapper
@@ -178,6 +179,8 @@ def _set_if_due(path: Path) -> None:
         _set(variable)
         _versions[path] = variable.version
         _note_if_empty(path)
+        if all(how in (ATTRIBUTE, ITEM) for how, _ in path[1:]):
+            setup_entries.arrive(path, reduce(read, path[1:], sys.modules[path[0]]))
 
 
 def _note_if_empty(path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from supervisor._child import context
 from supervisor._child.awaiting import awaited, outcome_of
 from supervisor._child.imports import import_own
+from supervisor._child.program import setup_entries
 from supervisor._child.workers.stepping import one_step_at_a_time
 from supervisor._core import callables
 from supervisor._core.dataflow.policy import Role
@@ -98,7 +99,8 @@ class Work:
         )
 
     def build(self) -> None:
-        call, self._close = callables.build(self._declared, self.stage.kwargs)
+        with setup_entries.noting_changes() if callables.is_class(self._declared) else nullcontext():
+            call, self._close = callables.build(self._declared, self.stage.kwargs)
         self.is_closed = False
         if self.role in (Role.STAGE, Role.CALL_SINK):
             self._look_at(call if callables.is_class(self._declared) else self._declared)
