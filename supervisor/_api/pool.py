@@ -49,6 +49,8 @@ class Pool(Serving[PoolRunner], Executor):
             memory and have what does not pickle.
     """
 
+    _forks_follow_the_program = True
+
     def __init__(
         self,
         max_workers: int | None = None,
@@ -84,11 +86,9 @@ class Pool(Serving[PoolRunner], Executor):
             preload=preload,
         )
         setup = None if initializer is None else (initializer, tuple(initargs), dict[str, Any]())
-        super().__init__(
-            partial(
-                PoolRunner, stage, workers, setup, max_pending or math.inf, kills=kill_on_cancel, forks=start == "fork"
-            )
-        )
+        runner, forks = partial(PoolRunner, stage, workers, setup, max_pending or math.inf), start == "fork"
+        follows = self._forks_follow_the_program or not forks
+        super().__init__(partial(runner, kills=kill_on_cancel, forks=forks, follows=follows))
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `fn(*args, **kwargs)` in a worker, and return its result. A coroutine that it gives is awaited there."""

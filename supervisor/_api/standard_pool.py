@@ -137,6 +137,12 @@ class _Feeder:
             self._change.notify()
 
 
+class _PoolOfPlainForks(pool.Pool):
+    """A script that is written for the standard pool counts on workers not seeing what it does after the fork."""
+
+    _forks_follow_the_program = False
+
+
 class Pool:
     """As `multiprocessing.Pool`, but a worker that dies fails its call with `ProcessFailed`, and nothing hangs.
 
@@ -162,7 +168,7 @@ class Pool:
         self._is_running = True
         self._feeders: list[threading.Thread] = []
         numbers = list(islice(vars(multiprocessing.process)["_process_counter"], self._processes))
-        self._pool = pool.Pool(
+        self._pool = _PoolOfPlainForks(
             self._processes,
             initializer=begin_as_a_standard_worker,
             initargs=(numbers, initializer, *initargs),

@@ -3,6 +3,7 @@
 import importlib
 import io
 import pickle
+from functools import reduce
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,7 +16,7 @@ from supervisor._runtime.program.versions import reduce_function
 from supervisor._runtime.requests.packer import Packer
 from supervisor._runtime.requests.sent_definitions import Sent, SentDefinitions
 from supervisor._wire import definitions, items, pickling, shipping
-from supervisor._wire.by_value.importable import is_importable, is_named_wrapper
+from supervisor._wire.by_value.importable import is_a, is_importable, is_named_wrapper
 from supervisor._wire.by_value.mapped import reduce_mapped, reduce_shared
 from supervisor._wire.definitions import Call
 
@@ -30,6 +31,7 @@ class CallPacker:
         self._packer = packer
         self._announced: Edition | None = None  # which a replacement will read
         self._met: dict[int, object] = {}  # what has gone by name
+        self.forked_script: dict[str, Any] | None = None  # its definitions at the fork, if workers stay as they were
         self._prefix: tuple[bytes, Edition | None, Chunk | None] = b"", None, None
 
     def pack(self, call: Invocation | Sent, *, is_setup: bool = False) -> tuple[Chunk, object]:
@@ -64,7 +66,14 @@ class CallPacker:
             self._prefix, self._announced = (b"", edition, chunk), edition
             return before(Call(snapshot.take_in, edition.number, edition.snapshot), pickle.dumps(None))
 
-    def goes_by_name(self, definition: object) -> bool:
+    def stop_following(self) -> None:
+        """The fork is next. What it has goes by name alone from now on, and so without its globals."""
+        script = definitions.main_namespace().items()
+        self.forked_script = {name: each for name, each in list(script) if is_a(each, definitions.KINDS)}
+
+    def goes_by_name(self, definition: Any) -> bool:
+        if self.forked_script is not None:
+            return is_importable(definition) or _is_in(self.forked_script, definition)
         if (is_found := is_importable(definition)) and id(definition) not in self._met:
             with self.program.still():
                 self.program.meet([definition])
@@ -91,6 +100,12 @@ class CallPacker:
             return None
 
 
+def _is_in(script: dict[str, Any], definition: Any) -> bool:
+    first, *rest = getattr(definition, "__qualname__", "").split(".")
+    is_current = script.get(first) is definitions.main_namespace().get(first)
+    return is_current and reduce(lambda each, name: getattr(each, name, None), rest, script.get(first)) is definition
+
+
 class _CallPickler(shipping.Pickler):
     """Code is pickled once, in `sent`. What differs from one closure to the next is pickled as arguments are."""
 
@@ -111,7 +126,7 @@ class _CallPickler(shipping.Pickler):
             return (
                 (importlib.import_module, (obj.__name__,)) if packer.goes_by_name(obj) else self._reduce_definition(obj)
             )
-        if packer.program.inheritance is not None and packer.program.inheritance.has(obj):
+        if packer.forked_script is None and packer.program.inheritance and packer.program.inheritance.has(obj):
             return self._reduce_definition(obj)
         if callable(obj) and is_named_wrapper(obj):
             packer.goes_by_name(obj)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from supervisor._child.program.pool_calls import Invocation
+from supervisor._child.program.pool_calls import Invocation, call_each
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.policy import Policy, Role
 from supervisor._core.options import Stage, name_of
@@ -50,11 +50,12 @@ class PoolRunner(Runner):
         *,
         kills: bool,
         forks: bool,
+        follows: bool,
         background: Background | None,
     ) -> None:
         self.cancels_running = kills
         self._policy = Policy(stage, Role.REQUESTS, workers, ordered=False)
-        self._setup = setup
+        self._setup, self._follows = setup, follows
         self._program = Program(forks=forks)
         super().__init__(max_pending, kills=kills, forks=forks, background=background)
 
@@ -89,10 +90,12 @@ class PoolRunner(Runner):
             inheritance.take_in_the_script()
             packed = setup and self._calls.pack(self._calls.sent.whole(setup), is_setup=True)
             inheritance.close()
+            if not self._follows:
+                self._calls.stop_following()
             return packed
 
     def take_up_changes(self) -> None:
-        if self.look_budget.finds_a_change():
+        if self._follows and self.look_budget.finds_a_change():
             self._calls.renew()
         if self._calls.calls_with_a_prefix <= _SETTLED_AFTER and not self.router.admitted:
             self._calls.calls_with_a_prefix += 1
@@ -101,12 +104,13 @@ class PoolRunner(Runner):
                     self.router.updates = [self._calls.announce()]
 
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
+        function = call[1][0] if call[0] is call_each else call[0]
         try:
             chunk, definitions = self._calls.pack(call)
         except Exception as error:
-            add_note(error, f"while pickling a call to {name_of(call[0])} and its arguments")
+            add_note(error, f"while pickling a call to {name_of(function)} and its arguments")
             raise
-        return FutureRequest(number, chunk, future, call[0], definitions)
+        return FutureRequest(number, chunk, future, function, definitions)
 
     def _end(self) -> None:
         self._packed_setup = None

@@ -10,6 +10,7 @@ import pytest
 import supervisor
 from supervisor import ProcessFailed
 from supervisor.multiprocessing import Pool
+from tests.serial.scripts import passes
 
 
 def inverse(number):
@@ -68,3 +69,40 @@ def test_the_module_has_the_standard_names_but_no_way_to_the_standard_pool():
     assert supervisor.multiprocessing.TimeoutError is multiprocessing.TimeoutError
     with pytest.raises(AttributeError, match="set_start_method"):
         supervisor.multiprocessing.get_context("spawn")
+
+
+AFTER_THE_FORK = """
+    import importlib, settings
+    Pool = importlib.import_module(MODULE).Pool
+    factor, table, log = 2, {"offset": 0}, None
+    def begin():
+        global log
+        table["offset"], log = 100, open(os.devnull, "w")
+    class Scale:
+        def of(self, number): return number * factor
+    def work(number, given=None):
+        print(number, file=log)
+        return number * factor + table["offset"], len(table), given, settings.rate(), os.environ.get("MODE")
+    with Pool(2, begin) as pool:
+        for factor in range(3, 6):
+            table[factor], log, settings.RATE, os.environ["MODE"] = 0, open(os.devnull, "w"), factor, "later"
+            print(pool.map(work, range(20)), pool.apply(work, [1, table]), pool.map(Scale().of, [1]))
+            print(list(pool.imap(functools.partial(Scale.of, Scale()), [1])), pool.apply(settings.rate))
+"""
+
+
+def test_forked_workers_do_not_see_what_the_program_does_next(tmp_path):
+    files = {"settings.py": "RATE = 1\ndef rate(): return RATE"}
+    head = "import multiprocessing; multiprocessing.set_start_method('fork'); MODULE = {!r}".format
+    modules = "multiprocessing", "supervisor.multiprocessing"
+    standard, ours = (passes(tmp_path, head(module), AFTER_THE_FORK, files=files).stdout for module in modules)
+    assert ours == standard
+
+
+def test_a_failure_in_a_chunk_names_the_users_function():
+    with Pool(1) as pool:
+        with pytest.raises(ZeroDivisionError) as raised:
+            pool.map(inverse, [0])
+        assert ": inverse)" in raised.value.__notes__[0]
+        with pytest.raises(ProcessFailed, match=r": _exit\)"):
+            pool.map(os._exit, [3])
