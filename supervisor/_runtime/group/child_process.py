@@ -21,6 +21,7 @@ from supervisor._runtime.group.stack_requests import request_stacks
 from supervisor._runtime.loop.channel import Channel
 from supervisor._runtime.loop.descriptors import Descriptors, is_out_of_descriptors
 from supervisor._runtime.loop.log import log
+from supervisor._runtime.loop.machine import cpu_seconds_of
 from supervisor._runtime.loop.reactor import Timer
 from supervisor._wire import page, protocol
 from supervisor._wire.frames import Message
@@ -31,6 +32,7 @@ from supervisor._wire.wrapper import Caught
 
 _KILL_SECONDS = 2.0
 _LOOK_SECONDS = 1.0
+_NEGLIGIBLE_SECONDS = 0.05
 # How much earlier than the supervisor a child may get a SIGTERM that was sent to them all.
 _SHARED_SIGTERM_SECONDS = 0.3
 
@@ -55,8 +57,10 @@ class ChildProcess:
         self._hang: str | None = None  # or another reason for which we have killed it
         self._kind_of_hang: Kind = "timeout"
         self._was_dismissed = False
+        self._exit_due = 0.0
+        self._waited_for_core: float | None = None  # in all, at the last look
         self._next_look: asyncio.TimerHandle | None = None
-        self._deadline = Timer(group.reactor, lambda: self._step(Event.DEADLINE))
+        self._deadline = Timer(group.reactor, self._on_deadline)
         remember([dict(spec.env), spec.settings if spec.role == "command" else None])
         with Descriptors(spec.name) as fds:
             control = fds.socket("control")
@@ -113,7 +117,9 @@ class ChildProcess:
     def dismiss(self) -> None:
         """It has been told that its work is done, and has a while to exit."""
         self._was_dismissed = self.state is State.RUNNING
-        self._step(Event.DISMISS, time.monotonic() + self.group.closing_seconds)
+        self._exit_due = time.monotonic() + self.group.closing_seconds
+        self._waited_for_core = self._read_wait_for_core()
+        self._step(Event.DISMISS, self._exit_due)
 
     def declare_hung(self, message: str) -> None:
         if self.state is State.RUNNING:
@@ -138,9 +144,30 @@ class ChildProcess:
     def send_signal(self, number: int) -> None:
         self.keeper.send_signals(self.serial, number, whole_group=False)
 
-    def _step(self, event: Event, deadline: float | None = None) -> None:
-        if (self.state, event) == (State.DISMISSED, Event.DEADLINE):
+    def _read_wait_for_core(self) -> float | None:
+        seconds = None if self.record.host else cpu_seconds_of(self.record.pid or 0)
+        return seconds[1] if seconds else None
+
+    def _time_left_to_exit(self) -> float:
+        """Waiting for a core does not count, as each does little else when many exit at once."""
+        before, now = self._waited_for_core, self._read_wait_for_core()
+        self._waited_for_core = now
+        if before is None:
+            return 0
+        if now is None:  # it has just been reaped, and the news is on its way
+            return _LOOK_SECONDS
+        self._exit_due += now - before
+        return self._exit_due - time.monotonic()
+
+    def _on_deadline(self) -> None:
+        if self.state is State.DISMISSED:
+            if (left := self._time_left_to_exit()) > _NEGLIGIBLE_SECONDS:
+                self._deadline.set(left)
+                return
             self._hang = f"had not exited {self.group.closing_seconds:g} s after its work was done (see `grace`)"
+        self._step(Event.DEADLINE)
+
+    def _step(self, event: Event, deadline: float | None = None) -> None:
         self.state, action = lifecycle.step(self.state, event)
         if action in (Action.WAIT, Action.TERMINATE):
             self._deadline.set(self.group.grace if deadline is None else deadline - time.monotonic())
