@@ -349,7 +349,7 @@ class Checkpointer:
         unreported = (each.ledger.unreported for each in self._engine.worker_sets if each.memory.traits.is_watched)
         is_vouched_for = all(each is None or each >= position for each in unreported)  # as having left no state
         if is_vouched_for and (self._totals is None or self._totals.may_commit_at(position)):
-            self.done_before = position
+            self.done_before, self._positions.keeps_places_from = position, math.inf  # nothing is left over
             self._checkpoint = self._checkpoint._replace(position=position, written=self._written)
 
     def _acknowledge_soon(self) -> None:
