@@ -213,6 +213,17 @@ async def test_children_import_nothing_heavy():
     assert not {"inspect", "dataclasses"} & set(modules) or sys.version_info >= (3, 14)  # whose `traceback` needs them
 
 
+def test_a_worker_that_compares_small_variables_does_not_load_openssl(tmp_path):
+    (tmp_path / "own.py").write_text("import sys\nNAMES = ['_hashlib']\ndef has(at): return NAMES[at] in sys.modules")
+    script = """
+        import own
+        from supervisor import Pool
+        with Pool(1) as pool:
+            print(pool.submit(own.has, 0).result())
+    """
+    assert run_script(tmp_path, script).stdout == "False\n"
+
+
 def test_a_host_that_does_not_use_structlog_does_not_pay_for_it(tmp_path):
     script = """
         import sys

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from supervisor._wire import definitions
+from supervisor._wire.by_value.fingerprints import fingerprint
 from supervisor._wire.by_value.importable import is_a
 
 _MOST_ENTRIES = 10_000  # of a variable. To copy a larger table would cost a fork the memory that it shares
@@ -138,6 +139,4 @@ def _changed_keys(earlier: dict[Any, Any], later: dict[Any, Any]) -> list[object
 
 
 def _are_alike(one: object, other: object) -> bool:
-    from supervisor._wire.by_value.fingerprints import fingerprint
-
     return one is other or (one is not _ABSENT and other is not _ABSENT and fingerprint(one) == fingerprint(other))

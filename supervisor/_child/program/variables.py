@@ -20,6 +20,7 @@ from supervisor._child.imports import is_own_file
 from supervisor._child.program import setup_entries
 from supervisor._child.program.parcels import Version, merge
 from supervisor._wire import definitions
+from supervisor._wire.by_value.fingerprints import examine
 from supervisor._wire.by_value.importable import is_a, is_named_wrapper
 
 # A module's name, and then the steps to the variable: each is one of these, with a name, a key or an index.
@@ -251,8 +252,6 @@ def _clear_caches_that_read(path: Path) -> None:
 
 
 def _fingerprint(value: object) -> bytes | None:
-    from supervisor._wire.by_value.fingerprints import examine
-
     return examine(value, opens_it=True).fingerprint
 
 

@@ -1,9 +1,9 @@
 """Noticing that a value has been changed in place, or differs from what another process's import has made."""
 
-import hashlib
 import mmap
 import pickle
 import sys
+from _blake2 import blake2b
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -14,6 +14,7 @@ from supervisor._wire.by_value.classes import attributes_of
 from supervisor._wire.by_value.importable import is_importable
 
 UNCHANGING = (ModuleType, bytes, complex, float, int, range, str, type(None))
+_LARGE_BYTES = 1 << 16
 
 
 class Examined(NamedTuple):
@@ -38,16 +39,30 @@ def examine(value: Any, *, opens_it: bool = False, is_wanted: Callable[[object],
         pickler.dump(value)
     except Exception:
         return Examined(None, digest.size, list(pickler.met.values()))
-    return Examined(digest.hash.digest(), digest.size, list(pickler.met.values()))
+    return Examined(digest.result(), digest.size, list(pickler.met.values()))
 
 
 class _Digest:
+    """OpenSSL's hash is the faster, but to load it costs a worker 2 MiB. So only a large value gets it."""
+
     def __init__(self) -> None:
-        self.hash, self.size = hashlib.sha256(), 0
+        self.size = 0
+        self._start = bytearray()
+        self._hash: Any = None
 
     def write(self, data: bytes | memoryview) -> None:
         self.size += len(data)
-        self.hash.update(data)
+        if self._hash is None and self.size > _LARGE_BYTES:
+            from hashlib import sha256
+
+            self._hash = sha256(self._start)
+        if self._hash is None:
+            self._start += data
+        else:
+            self._hash.update(data)
+
+    def result(self) -> bytes:
+        return bytes((self._hash or blake2b(self._start, digest_size=32)).digest())
 
 
 class _Pickler(pickle.Pickler):
