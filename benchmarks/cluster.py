@@ -61,11 +61,13 @@ def cut_one_off(job, network, nodes):
 
 
 def outage_then_raise(job, network, nodes):
+    began = time.monotonic()
     for host in network.hosts:
         network.cut(host)
-    time.sleep(LEASE - 0.1)
+    time.sleep(began + LEASE - 0.1 - time.monotonic())
     for host in network.hosts:
         network.mend(host)
+    print(f"  (the outage took {time.monotonic() - began:.2f} s, from the first cut to the last mend)", flush=True)
     time.sleep(LEASE)
     return raise_on_one(job, network, nodes)
 
@@ -83,7 +85,7 @@ def seconds_to_the_end(fault, folder):
         began = time.monotonic()
         assert set(statuses(survivors)) == {1}
         seconds = time.monotonic() - began
-        assert the_same(each.cause["host"] for each in survivors) == culprit.host.name
+        assert the_same(each.cause["host"] for each in survivors) == culprit.host.name, survivors[0].cause
         return seconds
 
 
