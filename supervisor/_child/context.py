@@ -67,6 +67,7 @@ class Process:
         self.fds = fds
         self.only_lane: CallInProgress | None = None  # so that users' own threads find it too
         self.outlives_errors = False  # in a pool, where an error is its own call's affair
+        self.handles_only_files = False  # so nothing of the user's waits for the interpreter's slow teardown
         self.memory_folder: str | None = None  # for state that does not fit in memory. It may not exist yet
 
 

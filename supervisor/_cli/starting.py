@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 
 from supervisor._cli.shell.own_process import before_the_end, end
 
+_COMMON_FORMATS = ("sources", "sinks.jsonl", "sinks.jsonl_writer", "sinks.writing")
+
 
 def run_file(file: str, *, report_path: Path | None = None, as_json: bool = False, **flags: Any) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
@@ -35,4 +37,4 @@ def _start_the_keeper_early() -> None:
     from supervisor._runtime.group import guard_start
 
     before_the_end.append(guard_start.dismiss_spare)
-    guard_start.start_spare("inspect", "supervisor._child.formats.sinks.jsonl")
+    guard_start.start_spare("inspect", *(f"supervisor._child.formats.{name}" for name in _COMMON_FORMATS))

@@ -23,7 +23,7 @@ from supervisor._core.report import Report, by_stage
 from supervisor._core.text import counted
 from supervisor._daemon.admin.totals import describe_totals, totals_of
 from supervisor._daemon.engine_run import AllSkipped, EngineRun
-from supervisor._daemon.plan import MEMORY, plan, plan_dropped, source_of, stage_names
+from supervisor._daemon.plan import MEMORY, pickler_for, plan, plan_dropped, source_of, stage_names
 from supervisor._daemon.process_run import Ending
 from supervisor._daemon.resume import memories, start_point
 from supervisor._daemon.resume.changes import settings_of
@@ -41,7 +41,6 @@ from supervisor._runtime.tasks.task import answer_of
 from supervisor._state.records import Checkpoint, KeptCall, StateError, UnusableState, Update
 from supervisor._wire.item_checksums import ChecksumReader
 from supervisor._wire.named import BadName
-from supervisor._wire.shipping import ship
 
 _EMPTYING_SECONDS = 60.0  # for which a redo may hold the source before it has begun
 
@@ -298,7 +297,8 @@ class PipelineRun(EngineRun):
         position = checkpoint.position if checkpoint else 0
         self._announce(f", after {counted(position, 'item')} done before" if position else "")
         bookmark = checkpoint and Bookmark(position, checkpoint.source_lines, checkpoint.source_checksum)
-        engine.begin(ship(source_of(config, bookmark, context.store.path)), position, has_checkpoints=config.resume)
+        source = pickler_for(config)(source_of(config, bookmark, context.store.path))
+        engine.begin(source, position, has_checkpoints=config.resume)
         if not self._group.is_stopping:
             checkpointer.follow(checkpoint, start.memories, start.totals)
         await self._take_receipts(engine, checkpointer)

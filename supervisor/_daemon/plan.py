@@ -24,6 +24,7 @@ from supervisor._core.tuning.fusing import group_sizes
 from supervisor._runtime.pipeline.layout import Ends, Layout, lay_out
 from supervisor._runtime.workers.worker_spec import WorkerSpec
 from supervisor._state.records import Output
+from supervisor._wire import shipping
 
 MEMORY = "memory"  # the folder, within that of the state
 _ROWS_PER_WRITE = 4096  # at most
@@ -60,12 +61,18 @@ def ends_of(config: Config) -> Ends:
         follows_program=config.start is not None and config.shipped is None,
         is_on_a_cluster=config.ray is not None,
         shipped=config.shipped.assignments if config.shipped else (),
+        pickler=pickler_for(config),
         forks=config.start == "fork",
         source_check=None if config.start else config.source.call,
         max_pending=config.source.max_pending,
         keeps_failed_items=True,
         tells_code=config.resume,
     )
+
+
+def pickler_for(config: Config) -> Callable[[object], bytes]:
+    """A file only names its code, so its command need not import what sends a script's."""
+    return shipping.dumps if config.start is None else shipping.ship
 
 
 def with_fused_stages(config: Config, are_plain: Sequence[bool]) -> Config:

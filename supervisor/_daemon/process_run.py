@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from supervisor._child.tasks.function import call_for_effect
 from supervisor._config.config import Config
 from supervisor._config.document import raise_if_bad_syntax, raise_if_mistake
 from supervisor._config.process_table import Process
@@ -27,7 +26,6 @@ from supervisor._daemon.run_context import RunContext
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
 from supervisor._runtime.tasks.entry import Entry, Specs
-from supervisor._runtime.tasks.rank import specs_of_ranks
 from supervisor._runtime.tasks.task_set import TaskSet
 from supervisor._state.records import KeptCall, StateError, Update
 from supervisor._state.report_file import save_report
@@ -276,6 +274,8 @@ class ProcessRun:
             hang_timeout=process.hang_timeout,
         )
         if process.call is not None:
+            from supervisor._child.tasks.function import call_for_effect
+
             call = (call_for_effect, [process.call, process.kwargs])
             spec = replace(spec, role="function", settings=pickle.dumps(call))
         elif arguments := process.script(self.config.folder):
@@ -283,6 +283,8 @@ class ProcessRun:
         return (lambda _: [spec]) if process.placement is None else partial(self._specs_of_ranks, process, spec)
 
     def _specs_of_ranks(self, process: Process, spec: Spec, own_restarts: int) -> list[Spec]:
+        from supervisor._runtime.tasks.rank import specs_of_ranks
+
         assert process.placement is not None
         restarts, most = self._context.restarts + own_restarts, self.config.restart.max + process.upkeep.restart.max
         specs = specs_of_ranks(self._group, spec, replace(process.placement, restarts=restarts, max_restarts=most))

@@ -97,8 +97,8 @@ def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:
     except BaseException as error:
         forks.end_if_fork(error)
         exit_quickly(control.report_end(error))
-    if control.has_failed:
-        exit_quickly(1)
+    if control.has_failed or process.handles_only_files:
+        exit_quickly(int(control.has_failed))
 
 
 def _exec_python(spec: dict[str, Any], fds: dict[str, int]) -> NoReturn:

@@ -8,8 +8,9 @@ from itertools import chain, islice
 
 from supervisor._child.formats.csv_layout import Ambiguous, Dialect, Layout, layout_of, shows_layout
 from supervisor._child.formats.decoding import bad_byte_in
+from supervisor._child.formats.in_lists import InLists
 from supervisor._child.formats.input_file import InputFile
-from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
+from supervisor._child.formats.reading import BadInput, Block, Reading
 from supervisor._child.formats.sources import lines_in
 from supervisor._core.failure.masking import MASK
 from supervisor._core.failure.secret_names import is_secret_name

@@ -7,8 +7,9 @@ from functools import partial
 from itertools import chain
 
 from supervisor._child.formats.decoding import Unreadable, bad_byte_in, texts
+from supervisor._child.formats.in_lists import InLists
 from supervisor._child.formats.input_file import InputFile
-from supervisor._child.formats.reading import Block, InLists, Reading, warn
+from supervisor._child.formats.reading import Block, Reading, warn
 from supervisor._core.checks import is_deeper_than
 from supervisor._core.limits import MAX_INPUT_LINE, MAX_JSON_DEPTH
 from supervisor._wire.items import json_parser

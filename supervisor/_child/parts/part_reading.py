@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from supervisor._child.formats import csv_reader, sources
+from supervisor._child.formats.in_lists import InLists
 from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.parquet import parquet_reader
-from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
+from supervisor._child.formats.reading import BadInput, Block, Reading
 from supervisor._child.formats.storage import InputChanged, is_address, storage_of
 from supervisor._child.parts.part import WHOLE, Part, PartSource
 from supervisor._core.limits import MIB

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from supervisor._child import awaiting, forks
 from supervisor._child.awaiting import explain_missing_loop, is_pending
 from supervisor._child.context import Process, this_lane
+from supervisor._child.retry_after import seconds_to_wait
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._child.workers.journal import NOTHING, Encoder, Journal
 from supervisor._child.workers.link import Link
@@ -235,11 +236,9 @@ class Lane:
             self._sender.send(protocol.GOING_ON)
             sort = protocol.RETRIED if isinstance(error, self._work.present.retry_on) else protocol.NOT_RETRIED
             sort = protocol.OF_THE_WHOLE_LIST if isinstance(error, OneForMany) else sort
-            if self._has_marks:
-                from supervisor._child.retry_after import seconds_to_wait
-
-                if (wait := seconds_to_wait(error, heeds_headers=bool(self._work.present.stage.retries))) is not None:
-                    sort, detail = protocol.ASKED_TO_WAIT, wait
+            heeds_headers = bool(self._work.present.stage.retries)
+            if self._has_marks and (wait := seconds_to_wait(error, heeds_headers=heeds_headers)) is not None:
+                sort, detail = protocol.ASKED_TO_WAIT, wait
             self._control.send(
                 protocol.CALL_FAILED, self.index, sort, detail, caught, at, after_stop, self.item_index, item
             )

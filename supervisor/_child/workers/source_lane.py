@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from supervisor._child import forks
 from supervisor._child.awaiting import awaited, is_pending, outcome_of
 from supervisor._child.context import Process
-from supervisor._child.formats.reading import InLists
+from supervisor._child.formats.in_lists import InLists
 from supervisor._child.stopping import stopper
 from supervisor._child.workers.journal import NOTHING
 from supervisor._child.workers.lane import Lane
@@ -36,7 +36,7 @@ _READY_MADE = {kind for empty in (range(0), list[Any](), ()) for kind in (type(e
 class SourceLane(Lane):
     def __init__(self, process: Process, link: Link, work: Work, assignment: Assignment) -> None:
         self._max_pending, self._most_items = assignment.max_pending, assignment.most_items
-        self._only_mailbox, self._fds = OnlyMailbox(link), process.fds
+        self._only_mailbox, self._process = OnlyMailbox(link), process
         super().__init__(0, process, link, work, self._only_mailbox.next_message, assignment.load_encoder())
 
     @property
@@ -55,7 +55,7 @@ class SourceLane(Lane):
     async def _open_and_dispatch(self, source: Any) -> None:
         if isinstance(source, ProgramItems):
             try:
-                for some in source.lists(self._fds["sources"]):
+                for some in source.lists(self._process.fds["sources"]):
                     await self._sender.pour_ready(some)
             except GivenUp:
                 raise Interrupted from None
@@ -81,6 +81,7 @@ class SourceLane(Lane):
         if self._most_items is not None:
             await self._dispatch_first(source, self._most_items)
         elif isinstance(source, InLists):
+            self._process.handles_only_files = True
             for some in source.lists:
                 await self._sender.pour_ready(some, source.parse)
         elif has_ack(source):

@@ -26,7 +26,7 @@ def run(process: Process, settings: tuple[int, bytes]) -> None:
 
 def work_through(link: Link, process: Process, pickled: bytes) -> None:
     work, assignment = _take_on(pickle.loads(pickled), process)
-    process.memory_folder = assignment.memory_folder
+    process.memory_folder, process.handles_only_files = assignment.memory_folder, work.role is Role.FILE_SINK
     if work.role is Role.REQUESTS:
         process.outlives_errors, definitions.answers_the_sender = True, assignment.answers_the_sender
         copyreg.pickle(Drop, without_reason)  # the router knows one by its bytes

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from supervisor._core.failure import logscan, peer_errors
 from supervisor._core.failure.whereabouts import Whereabouts
@@ -41,8 +42,7 @@ class Evidence:
         return Standing.AFTER_STOP if self.after_stop else Standing.FIRST_HAND
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(NamedTuple):
     """The last that was seen of a rank. `has_left` says that its code ended of its own accord."""
 
     record: ProcessRecord

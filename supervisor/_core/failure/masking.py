@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from supervisor._core.failure.secret_names import is_secret_name
+from supervisor._core.failure.secret_names import HINTS, is_secret_name
 from supervisor._core.text import lazy_pattern
 
 MASK = "***"
@@ -16,11 +16,8 @@ _LONGEST_NAME = 64
 _IN_A_QUERY = frozenset({"key", "sig", "signature"})
 _ALSO_PROSE = frozenset({"auth", "oauth", "pass", "jwt", "webhook"})  # as in "auth: kim has logged in"
 
-# Every printed line is searched for these, which is several times quicker than any pattern.
-_HINTS = ("pass", "pwd", "secret", "token", "auth", "cookie", "credential", "key", "sig", "jwt", "hook")
-
 # These are for the text in lower case.
-_END_OF_NAME = lazy_pattern(rf"(?:(?:api|secret|access|private) key|{'|'.join(_HINTS)})[a-z0-9_-]*+")
+_END_OF_NAME = lazy_pattern(rf"(?:(?:api|secret|access|private) key|{'|'.join(HINTS)})[a-z0-9_-]*+")
 _SEPARATOR = lazy_pattern(
     r"""\\*+["'](?:(?P<pair>,\s*+)(?P<field>\\*+["']value\\*+["']: *+)?|\]?\s*+(?:=>|=(?!=)|:)\s*+| ++(?=\\*+["']))"""
     r"|[ \t]*+(?:=>|=(?!=)|(?P<colon>:)(?!:|//))[ \t]*+|(?P<space>[ \t]++)(?!-)"
@@ -87,7 +84,7 @@ def secret_spans(text: str) -> Iterator[Span]:
         if part in low:
             for found in shape.finditer(low):
                 yield from (found.span(group) for group, value in enumerate(found.groups(), 1) if value)
-    for hint in _HINTS:
+    for hint in HINTS:
         if hint in low:
             yield from _named_values(text, low)
             break

@@ -2,6 +2,9 @@
 
 from supervisor._core.text import lazy_pattern
 
+# Each such name has one of these. To look for them is several times quicker than any pattern, and compiles none.
+HINTS = ("pass", "pwd", "secret", "token", "auth", "cookie", "credential", "key", "sig", "jwt", "hook")
+
 _LONGEST = 100
 _HUMP = lazy_pattern(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 # Only the end counts: `db_password` holds one, and `password_file` and `token_count` do not.
@@ -26,6 +29,8 @@ def is_secret_name(name: object) -> bool:
     if not isinstance(name, str):
         return False
     name = name[-_LONGEST:]
+    if not any(map(name.lower().__contains__, HINTS)):
+        return False
     words = (name if name.islower() else _HUMP.sub("_", name).lower()).replace("-", "_")
     words = words.replace(" ", "_").replace(".", "_").strip("_")
     if _SECRET.search(words):

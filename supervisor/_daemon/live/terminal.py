@@ -2,8 +2,7 @@
 
 import os
 import unicodedata
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 _STDOUT, _STDERR = 1, 2
 
@@ -11,8 +10,7 @@ Style = Literal["bold", "dim", "red", "yellow"]
 _CODES: dict[Style, str] = {"bold": "1", "dim": "2", "red": "1;31", "yellow": "33"}
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     """`columns` is None where lines are for a program, which wants them whole."""
 
     colour: bool = False

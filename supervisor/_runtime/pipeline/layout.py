@@ -30,6 +30,7 @@ class Ends:
     serves_requests: bool = False  # each item fails alone, and there is no source
     follows_program: bool = False  # the stages are the Python API's, and not names in a file
     shipped: Sequence[bytes] = ()  # the assignments of an earlier layout that did
+    pickler: Callable[[object], bytes] = ship
     forks: bool = False
     is_on_a_cluster: bool = False  # all of it, whatever its stages say
     source_check: Callable[..., Any] | None = None  # imported as the dispatching process starts
@@ -112,7 +113,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
             each for each, (policy, _) in zip(ends.shipped, laid_out, strict=False) if policy.role is not Role.FILE_SINK
         ]
     )
-    pickled = [*known, *map(ship, assignments[len(known) :])]
+    pickled = [*known, *map(ends.pickler, assignments[len(known) :])]
     laid_out = [
         (policy, replace(spec, assignment=each)) for (policy, spec), each in zip(laid_out, pickled, strict=True)
     ]
@@ -128,7 +129,7 @@ def lay_out(stages: Sequence[Stage], options: PipelineOptions, ends: Ends) -> La
     )
     source = WorkerSpec(
         names=["dispatching process"],
-        assignment=ship(dispatching),
+        assignment=ends.pickler(dispatching),
         fds=ends.source_fds,
         longest_timeout=longest_timeout,
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from supervisor._child.waiting import Changes, first_of, stand_by
 from supervisor._core.failure import hangs
@@ -17,10 +18,11 @@ from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.group.spec import Spec
 from supervisor._runtime.loop.log import log
-from supervisor._runtime.tasks.hang_watch import HangWatch
 from supervisor._runtime.tasks.probes import wait_until_ready, watch_health
-from supervisor._runtime.tasks.rank import Rank
 from supervisor._runtime.tasks.task import Task
+
+if TYPE_CHECKING:
+    from supervisor._runtime.tasks.hang_watch import HangWatch
 
 Specs = Callable[[int], list[Spec]]  # for the start after so many restarts
 
@@ -93,6 +95,9 @@ class Entry:
     # One start
 
     def _start(self) -> None:
+        from supervisor._runtime.tasks.hang_watch import HangWatch  # a pipeline alone needs nothing of ranks
+        from supervisor._runtime.tasks.rank import Rank
+
         self._has_failed = False
         self._held: list[Evidence] = []  # what the group has not been told
         self._pause: float | None = None  # before the next start, once this one has failed

@@ -3,14 +3,16 @@
 import asyncio
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from supervisor._core.failure.hangs import Notice
 from supervisor._core.failure.whereabouts import Whereabouts
 from supervisor._core.upkeep import Upkeep
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.tasks.entry import Entry, Specs
-from supervisor._runtime.tasks.hang_watch import HangWatch
+
+if TYPE_CHECKING:
+    from supervisor._runtime.tasks.hang_watch import HangWatch
 
 _PLAIN = Upkeep()
 
@@ -50,7 +52,7 @@ class TaskSet:
             for rank in ranks
         ]
 
-    def _hang_watches(self) -> list[HangWatch]:
+    def _hang_watches(self) -> list["HangWatch"]:
         return [each.hang_watch for each in self.entries if each.hang_watch]
 
     def stop_work(self) -> None:

@@ -8,10 +8,11 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from supervisor._child.formats.in_lists import InLists
 from supervisor._child.formats.input_file import InputFile
 from supervisor._child.formats.parquet.parquet_folders import files_of
 from supervisor._child.formats.parquet.parquet_times import int96_unit
-from supervisor._child.formats.reading import BadInput, Block, InLists, Reading
+from supervisor._child.formats.reading import BadInput, Block, Reading
 from supervisor._child.formats.storage import StoreError, storage_of
 from supervisor._core.limits import MIB
 from supervisor._core.migrations import parquet_line_as_it_was
