@@ -2,6 +2,8 @@
 
 import pickle
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
@@ -14,10 +16,13 @@ from supervisor._wire.items import PackedChunk
 
 T = TypeVar("T")
 Invocation = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+# With the names of a module and its function, as `pickle` goes through `__import__` for one, at both ends.
+InvocationByName = tuple[str, str, tuple[Any, ...], dict[str, Any]]
 
 MAX_KEPT_DEFINITIONS = 256
 
 _kept: dict[int, tuple[int, Any]] = {}  # key to edition and definition, the oldest first
+_module_named = cache(import_module)
 
 
 class Invoker:
@@ -25,7 +30,10 @@ class Invoker:
         if setup is not None:
             outcome_of(self(read_shared(setup)))
 
-    def __call__(self, invocation: Invocation) -> Any:
+    def __call__(self, invocation: Invocation | InvocationByName) -> Any:
+        if len(invocation) == 4:
+            module, name, args, kwargs = invocation
+            return getattr(_module_named(module), name)(*args, **kwargs)
         function, args, kwargs = invocation
         return function(*args, **kwargs)
 

@@ -44,9 +44,9 @@ def _attributes(library: str, owner: Callable[[Any], Any], names: str, sort: int
     return Setting(library, lambda module: read(owner(module)), set_all, sort)
 
 
-def _folder(_: object) -> str | None:
+def _folder(_: object) -> bytes | None:
     try:
-        return os.getcwd()
+        return os.getcwdb()
     except FileNotFoundError:
         return None
 

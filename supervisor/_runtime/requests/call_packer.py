@@ -3,6 +3,7 @@
 import importlib
 import io
 import pickle
+import sys
 from functools import reduce
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -94,10 +95,10 @@ class CallPacker:
             return None
         if not items.SCALARS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
             return None
-        try:
-            return pickle.dumps(call, pickling.PROTOCOL)
-        except pickle.PicklingError:  # its name has been bound to another since
+        module, name = function.__module__, function.__qualname__
+        if getattr(sys.modules.get(module), name, None) is not function:  # it is in a class, or its name is another's
             return None
+        return pickle.dumps((module, name, args, kwargs), pickling.PROTOCOL)
 
 
 def _is_in(script: dict[str, Any], definition: Any) -> bool:

@@ -236,8 +236,8 @@ class Router:
             return False
         request.queued_at = now = time.monotonic()
         if begins(request, now):
-            self.admitted[request.number] = self._taken[request.number] = request
             first.ledger.start_bundle(lane, [request.chunk])
+            self.admitted[request.number] = self._taken[request.number] = request
             first.queue.batch_sizes[1] += 1
             self.worker_sets[0].timeouts.watch_calls()
         return True
