@@ -44,7 +44,7 @@ def seed_libraries(seed: int, salt: str | None) -> None:
 def seed_from_the_program(seeds: dict[str, int], worker: object) -> None:
     """By library. They take the place of the run's seed."""
     _seeder.of_the_program = {name: seed_from(seed, worker) for name, seed in seeds.items()}
-    for name in seeds.keys() & sys.modules.keys() - _seeder.set_by_imports.keys():
+    for name in (seeds.keys() & sys.modules.keys()) - _seeder.set_by_imports.keys():
         _LIBRARIES[name].seed(sys.modules[name], _seeder.of_the_program[name])
 
 

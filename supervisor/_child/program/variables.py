@@ -185,8 +185,9 @@ def _set_if_due(path: Path) -> None:
 
 
 def _note_if_empty(path: Path) -> None:
-    found = reduce(read, path[1:], sys.modules[path[0]]) if "cache" in str(path[-1][1]).lower() else None
-    if is_a(found, MutableMapping):
+    if "cache" in str(path[-1][1]).lower() and is_a(
+        found := reduce(read, path[1:], sys.modules[path[0]]), MutableMapping
+    ):
         _empty_in_the_program.discard(id(found)) if found else _empty_in_the_program.add(id(found))
 
 

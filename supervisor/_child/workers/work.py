@@ -173,19 +173,22 @@ class Work:
             await self.finished(flush())
 
     async def close(self) -> None:
-        if not self.is_closed:
-            last = await self.close_for_results()
+        if not self.is_closed and (last := await self._flush_and_close()) is not None:
             await self.finished(_run_through(last))  # or a generator's code would never run
 
     async def close_for_results(self) -> Iterator[Any] | AsyncIterator[Any]:
+        last = await self._flush_and_close()
+        if isinstance(last, AsyncGenerator) and not self.is_async:
+            return iter(list(outcome_of(_all_of(last))))
+        return last if isinstance(last, Generator | AsyncGenerator) else iter(() if last is None else (last,))
+
+    async def _flush_and_close(self) -> Any:
         self.is_closed = True
         try:
             await self.flush()
         finally:
             last = await self.finished(self._close())
-        if isinstance(last, AsyncGenerator) and not self.is_async:
-            return iter(list(outcome_of(_all_of(last))))
-        return last if isinstance(last, Generator | AsyncGenerator) else iter(() if last is None else (last,))
+        return last
 
     async def finished(self, returned: Any) -> Any:
         return await awaited(returned) if self.is_async else outcome_of(returned)
