@@ -43,9 +43,9 @@ def seed_libraries(seed: int, salt: str | None) -> None:
 
 def seed_from_the_program(seeds: dict[str, int], worker: object) -> None:
     """By library. They take the place of the run's seed."""
-    _seeder.of_the_program = {name: seed_from(seed, worker) for name, seed in seeds.items()}
+    _seeder.of_the_program, _seeder.worker = seeds, worker
     for name in (seeds.keys() & sys.modules.keys()) - _seeder.set_by_imports.keys():
-        _LIBRARIES[name].seed(sys.modules[name], _seeder.of_the_program[name])
+        _LIBRARIES[name].seed(sys.modules[name], _seeder.seed_for(name))
 
 
 def salt() -> str | None:
@@ -63,6 +63,7 @@ class _Seeder(ImportWatcher):
         self.seed = 0
         self.salt: str | None = None
         self.of_the_program: dict[str, int] = {}
+        self.worker: object = None
         self.set_by_imports: dict[str, Any] = {}
         self._before: dict[str, Any] | None = None  # the states, while an import is under way
 
@@ -77,12 +78,15 @@ class _Seeder(ImportWatcher):
         finally:
             self._before = None if is_outermost else self._before
         if name in _LIBRARIES and hasattr(module, "seed"):  # a user's own `random.py` may not
-            _LIBRARIES[name].seed(module, self.of_the_program.get(name, self.seed))
+            _LIBRARIES[name].seed(module, self.seed_for(name))
             before[name] = _LIBRARIES[name].state(module)
         for library, state in global_states().items() if is_outermost else ():
             if state != before.get(library, state):
                 self.set_by_imports[library] = state
                 self.derive(library)
+
+    def seed_for(self, name: str) -> int:
+        return seed_from(self.of_the_program[name], self.worker) if name in self.of_the_program else self.seed
 
     def derive(self, name: str) -> None:
         if self.salt is not None:

@@ -28,17 +28,18 @@ from supervisor._child.log_records import print_log_records
 from supervisor._child.program import arrival
 from supervisor._child.seeding import seed_libraries
 from supervisor._child.stopping import stopper
-from supervisor._child.tasks import function, script
 from supervisor._child.workers import worker
 from supervisor._wire import definitions, inherited, linux, protocol
 from supervisor._wire.frames import Decoder
 from supervisor._wire.page import Page
 
+TASKS = {"function": "supervisor._child.tasks.function", "script": "supervisor._child.tasks.script"}  # no worker needs
+
 _ROLES: dict[str, Callable[[Process, Any], None]] = {
-    "function": function.run,
+    "function": lambda process, call: import_own(TASKS["function"]).run(process, call),
     "keeper": lambda process, settings: import_own(settings[0]).run(process, settings[1]),
     "preloader": lambda process, assignment: preloading.run(process, assignment, main),
-    "script": script.run,
+    "script": lambda process, arguments: import_own(TASKS["script"]).run(process, arguments),
     "worker": worker.run,
 }
 _STANDARD_FDS = {"stdin": 0, "stdout": 1, "stderr": 2}
@@ -62,6 +63,8 @@ def anticipate(spec: dict[str, Any]) -> None:
     if spec["role"] == "worker":
         with suppress(ValueError, OSError):  # the child will meet it again, and report it
             _adopt_environment(spec["env"])
+    elif spec["role"] in TASKS:
+        import_own(TASKS[spec["role"]])
 
 
 def main(spec: dict[str, Any], fds: dict[str, int], keeper_pid: int) -> None:

@@ -36,7 +36,7 @@ def run(lifeline: int, supervisor: int, imports: tuple[str, ...] = ()) -> None:
 def _keep(lifeline: int, supervisor: int, imports: tuple[str, ...]) -> None:
     """Be the keeper. Returns only in a child, when that is done."""
     from supervisor._child.boot import bootstrap
-    from supervisor._child.boot.keeper import Keeper
+    from supervisor._child.boot.keeper import Keeper, freeze_for_forks
 
     for name in imports:
         __import__(name)
@@ -46,7 +46,7 @@ def _keep(lifeline: int, supervisor: int, imports: tuple[str, ...]) -> None:
     # Shutdown may come between the making of one of our coroutines and its `await`.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning, r"supervisor\.")
     bootstrap.prepare()
-    gc.freeze()  # or each child's collector would copy every page that it shares with us
+    freeze_for_forks()
     gc.enable()
     keeper_pid = os.getpid()
     keeper = Keeper(lifeline, supervisor, bootstrap.anticipate)

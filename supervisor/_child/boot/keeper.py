@@ -4,11 +4,13 @@ Forking from here is quick, and safe from the supervisor's threads, locks and so
 closes the lifeline, the keeper kills every descendant.
 """
 
+import gc
 import os
 import resource  # noqa: F401  # `wait4` would import it at the first death, when time counts
 import select
 import signal
 import socket
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -24,6 +26,13 @@ from supervisor._wire.linux import MAX_FDS_AT_ONCE
 _READ_SIZE = 64 * 1024
 
 Birth = tuple[dict[str, Any], dict[str, int]]  # the spec, and its descriptors by name
+
+
+def freeze_for_forks() -> None:
+    """Have children write to as few as possible of the pages that they share with this process."""
+    gc.freeze()  # or each one's collector would copy them all
+    if sys.version_info < (3, 12):  # a lookup that takes another's place in it changes the count of that one's name
+        sys._clear_type_cache()
 
 
 class Keeper:

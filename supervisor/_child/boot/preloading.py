@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from supervisor._child.boot.keeper import Keeper
+from supervisor._child.boot.keeper import Keeper, freeze_for_forks
 from supervisor._child.boot.open_files import OpenFiles, reopen
 from supervisor._child.context import Process
 from supervisor._child.leaving import exit_quickly, flush_files
@@ -30,7 +30,7 @@ def run(process: Process, settings: bytes, become_child: Callable[[dict[str, Any
     stopper.disarm()
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
     gc.collect()
-    gc.freeze()
+    freeze_for_forks()
     own_pid = os.getpid()
     keeper = Keeper(process.fds.pop("lifeline"))
     process.control.say_ready()

@@ -12,7 +12,7 @@ from supervisor._child.program.snapshot import follower
 def arrive(spec: dict[str, Any], fds: dict[str, int]) -> None:
     if settings.start.environment is None:  # else the preloader's imports may have changed it
         settings.start.environment = dict(os.environb)
-    settings.start.own_variables = frozenset(map(os.fsencode, spec["own_variables"]))
+    settings.start.own_variables = spec["own_variables"]
     kept_code.fd = fds.get("code")
     kept_code.install(behind_the_others=True)
     copied_generators.leave_the_preloader()

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ class _Start:
     """What this worker was started with. An actor has none of it: folders and variables are of one machine."""
 
     environment: dict[bytes, bytes] | None = None
-    own_variables: frozenset[bytes] = frozenset()
+    own_variables: Collection[str] = ()
 
 
 start = _Start()
@@ -52,7 +52,7 @@ def _folder(_: object) -> bytes | None:
 
 
 def _set_environment(_: object, changes: dict[bytes, bytes | None]) -> None:
-    for name in changes.keys() - start.own_variables - set(map(os.fsencode, NOT_INHERITED)):
+    for name in changes.keys() - map(os.fsencode, (*start.own_variables, *NOT_INHERITED)):
         os.environb.pop(name, None)
         if (value := changes[name]) is not None:
             os.environb[name] = value
@@ -61,7 +61,7 @@ def _set_environment(_: object, changes: dict[bytes, bytes | None]) -> None:
 
 def _set_path(_: object, path: list[str]) -> None:
     """What the program has imported from a folder that it has since left must still be found."""
-    own = os.environ.get("PYTHONPATH", "").split(os.pathsep) if b"PYTHONPATH" in start.own_variables else []
+    own = os.environ.get("PYTHONPATH", "").split(os.pathsep) if "PYTHONPATH" in start.own_variables else []
     sys.path[:] = dict.fromkeys([*map(os.path.abspath, [*filter(None, own), *path]), *sys.path])
 
 
