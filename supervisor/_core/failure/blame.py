@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 from supervisor._core.failure import logscan, peer_errors
 from supervisor._core.failure.whereabouts import Whereabouts
@@ -42,7 +41,8 @@ class Evidence:
         return Standing.AFTER_STOP if self.after_stop else Standing.FIRST_HAND
 
 
-class Sighting(NamedTuple):
+@dataclass(frozen=True)
+class Sighting:
     """The last that was seen of a rank. `has_left` says that its code ended of its own accord."""
 
     record: ProcessRecord
