@@ -16,6 +16,8 @@ from supervisor._core.text import shorten
 _PASSING_CODES = frozenset({1, 2, 4, 10, 13, 14})
 _TOO_MANY_REQUESTS = "etcdserver: too many requests"  # which shares its code with a full database
 
+_LAST_CHANCE_SECONDS = 0.5
+
 # Without this, a member that is cut off from the others keeps a watch open and silent.
 _HEADERS = {"Grpc-Metadata-hasleader": "true"}
 
@@ -80,10 +82,13 @@ class EtcdGateway(Gateway):
             raise kind(problem) from None
 
     def _move_on(self) -> None:
-        """A watch cannot tell a dead endpoint from a quiet job, so one call's failure ends them all."""
+        """A watch cannot tell a dead endpoint from a quiet job, so one call's failure ends them all.
+
+        Not at once: the newest may be the first after an outage, and the last that can save the lease.
+        """
         self._turn += 1
         for limit in self._in_flight:
-            self._extend(limit, 0)
+            self._extend(limit, min(_LAST_CHANCE_SECONDS, (limit.when() or 0) - asyncio.get_running_loop().time()))
         self._in_flight.clear()
 
     def _extend(self, limit: asyncio.Timeout, seconds: float) -> None:

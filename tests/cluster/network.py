@@ -51,7 +51,11 @@ class Network(ExitStack):
     def __init__(self, names):
         super().__init__()
         self.switch = self._add("switch", SWITCH)
-        self.switch.ip("link add hub type bridge", f"address add {SWITCH}/24 dev hub", "link set hub up")
+        # A bridge whose address changes, or whose last port goes, forgets its neighbours. It asks for them again only
+        # once a second, which would make an outage that much longer.
+        self.switch.ip("link add hub address 02:00:00:00:00:01 type bridge", f"address add {SWITCH}/24 dev hub")
+        self.switch.ip("link add idle type veth peer name unused", "link set idle master hub up", "link set unused up")
+        self.switch.ip("link set hub up")
         self.hosts = [self._add(name, f"10.0.0.{number}") for number, name in enumerate(names, 1)]
         for host in self.hosts:
             self.switch.ip(f"link add to-{host.name} type veth peer name eth0 netns {host.holder.pid}")

@@ -1,11 +1,14 @@
 """When it is etcd that has the trouble."""
 
+import asyncio
 import shutil
 import signal
 import subprocess
 
 import pytest
 
+from supervisor._cluster.etcd_gateway import EtcdGateway
+from supervisor._cluster.gateway import Unreachable
 from tests.cluster.network import SWITCH, Etcd
 from tests.cluster.nodes import Job, all_say, statuses, the_same
 from tests.processes import wait_until
@@ -42,6 +45,30 @@ def test_nodes_pass_over_an_endpoint_that_is_dead_and_one_that_hangs(network, tm
         assert statuses(nodes) == [1, 1]
         (failure,) = the_same(node.report["failures"] for node in nodes)
         assert (failure["host"], failure["exit_code"]) == ("gpu2", 3)
+
+
+async def test_the_first_call_after_an_outage_outlasts_the_failure_of_an_older_one():
+    arrivals = asyncio.Queue()
+
+    async def hear(reader, writer):
+        await reader.readuntil(b"{}")
+        arrivals.put_nowait(writer)
+
+    async with await asyncio.start_server(hear, "127.0.0.1", 0) as server:
+        gateway = EtcdGateway([f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"], None)
+        older = asyncio.create_task(gateway.call_once("lease/keepalive", {}, 60))
+        first = await arrivals.get()
+        newer = asyncio.create_task(gateway.call_once("lease/keepalive", {}, 60))
+        second = await arrivals.get()
+        first.close()
+        with pytest.raises(Unreachable):
+            await older
+        second.write(b'HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\n{"TTL": "4"}')
+        second.close()
+        try:
+            assert await newer == {"TTL": "4"}
+        finally:
+            await gateway.aclose()
 
 
 def test_an_etcd_that_never_answers_is_named(job):
