@@ -478,6 +478,41 @@ def test_a_busy_pool_sees_the_usual_changes_and_is_not_upset_by_what_it_does_not
     passes(tmp_path, script, files={"jobs.py": jobs})
 
 
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize("where", ["on import", "in the call"])
+def test_what_each_thread_or_task_has_for_itself_follows_in_every_lane(tmp_path, kind, where):
+    pause = "time.sleep" if kind == "def" else "await asyncio.sleep"
+    jobs = f"""
+        import asyncio, time{", decimal, numpy" * (where == "on import")}
+        {kind} ask(_):
+            import decimal, numpy
+            {pause}(0.01)
+            return numpy.geterr()["under"], numpy.get_printoptions()["precision"], decimal.getcontext().prec
+    """
+    script = """
+        import decimal, jobs, numpy
+        numpy.seterr(under="raise")
+        with Pipeline(Stage(jobs.ask, concurrency=4)) as pipeline:
+            assert set(pipeline.stream(range(12))) == {("raise", 8, 28)}
+            numpy.seterr(under="ignore"), numpy.set_printoptions(precision=3), decimal.setcontext(decimal.Context(5))
+            assert set(pipeline.stream(range(12))) == {("ignore", 3, 5)}
+    """
+    passes(tmp_path, script, files={"jobs.py": jobs})
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+def test_threads_follow_whether_gradients_are_on(tmp_path):
+    script = """
+        import time, torch
+        def ask(_): return time.sleep(0.01) or torch.is_grad_enabled()
+        with Pipeline(Stage(ask, concurrency=3), start="fork") as pipeline:
+            for is_on in (False, True, False):
+                with torch.set_grad_enabled(is_on):
+                    assert set(pipeline.stream(range(9))) == {is_on}
+    """
+    passes(tmp_path, script)
+
+
 def test_an_edit_on_disk_reaches_no_replacement(tmp_path):
     script = """
         def work(_): return __import__("late").answer()

@@ -190,6 +190,8 @@ SETTINGS = OF_THIS_MACHINE | {
     ),
     "cuDNN's switches": _attributes("torch", attrgetter("backends.cudnn"), "deterministic benchmark"),
 }
+# Each thread or task has these for itself.
+LOCAL = {name for name, each in SETTINGS.items() if each.library in ("decimal", "numpy")} | {"torch's gradients"}
 
 
 def read_settings() -> dict[str, Any]:

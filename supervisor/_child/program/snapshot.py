@@ -4,15 +4,16 @@ import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from supervisor._child import seeding
 from supervisor._child.imports import ImportWatcher
 from supervisor._child.program import copied_generators, settings, variables
-from supervisor._child.program.settings import OF_THIS_MACHINE, SETTINGS, change_setting, read_settings
+from supervisor._child.program.settings import LOCAL, OF_THIS_MACHINE, SETTINGS, change_setting, read_settings
 from supervisor._wire import definitions
 
 _LIBRARIES = {each.library for each in SETTINGS.values()}
@@ -25,6 +26,7 @@ class Snapshot(NamedTuple):
     packages: frozenset[str]  # that the program has imported
     seeds: dict[str, int]  # by library
     inherited_classes: dict[type, bytes | None]  # with their editions
+    set_locally: frozenset[str] = frozenset()  # the libraries in which the program has changed a LOCAL setting
 
 
 class _Follower(ImportWatcher):
@@ -32,6 +34,8 @@ class _Follower(ImportWatcher):
         self.snapshot = Snapshot(-1, {}, [], frozenset(), {}, {})
         self._pickles: dict[str, bytes] = {}  # of the settings that have been made
         self._values: dict[str, Any] = {}
+        self._local: dict[str, tuple[Any, Any]] = {}  # what each was at first, and is now. Replaced, never changed
+        self._has_lanes = False
         self._busy: set[int] = set()  # the threads that are importing, or catching up
 
     def take(self, snapshot: Snapshot) -> None:
@@ -42,6 +46,28 @@ class _Follower(ImportWatcher):
         self.snapshot = snapshot
         variables.expect(snapshot.variables)
         self._catch_up()
+        self._import_for_lanes()
+
+    def for_a_lane(self) -> Callable[[], None]:
+        """For one of several, whose context is about to be copied from this. It calls the result before its work."""
+        self._has_lanes = True
+        self._import_for_lanes()
+        made = self._local
+
+        def catch_up() -> None:
+            nonlocal made
+            if (now := self._local) is not made:
+                for name, (first, new) in now.items():
+                    change_setting(name, made[name][1] if name in made else first, new)
+                made = now
+
+        return catch_up
+
+    def _import_for_lanes(self) -> None:
+        """Left to a call, the import would make the settings only for that call's lane."""
+        for library in self.snapshot.set_locally if self._has_lanes else ():
+            with suppress(ImportError):  # on another machine
+                import_module(library)
 
     def wants(self, name: str) -> bool:
         is_outermost = threading.get_ident() not in self._busy
@@ -89,6 +115,8 @@ class _Follower(ImportWatcher):
                 old = self._values[name] if name in self._values else _at_first(name, library)
                 change_setting(name, old, new)
                 self._pickles[name], self._values[name] = pickled, new
+                if name in LOCAL:
+                    self._local = self._local | {name: (self._local.get(name, [old])[0], new)}
 
     @contextmanager
     def _being_busy(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ from typing import Any
 from supervisor._child import awaiting
 from supervisor._child.context import Process, this_lane
 from supervisor._child.imports import import_own
+from supervisor._child.program.snapshot import follower
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._child.workers.lane import Lane, Mailbox
 from supervisor._child.workers.link import Link
@@ -62,10 +63,10 @@ def serve_in_threads(process: Process, link: Link, make_lane: MakeLane, count: i
         return _noting_steps(coroutine, process.page.words, lane.index) if isinstance(lane, Lane) else coroutine
 
     threads, awaiting.calls_are_in_threads, awaiting.watched = [], True, watched
-    as_the_constructor_left_torch = _torch_modes()
     try:
-        for index in range(count):
-            lane = make_lane(index, _blocking_mailbox(link))
+        lanes = [make_lane(index, _following_the_program(_blocking_mailbox(link))) for index in range(count)]
+        as_the_constructor_left_torch = _torch_modes()
+        for lane in lanes:
             thread = threading.Thread(target=copy_context().run, args=(serve, lane), daemon=True)
             with stopper:
                 thread.start()
@@ -93,7 +94,8 @@ async def serve_as_tasks(process: Process, link: Link, make_lane: MakeLane, coun
 
     queues = [asyncio.Queue() for _ in range(count)]
     link.mailboxes.extend(queue.put_nowait for queue in queues)
-    tasks = [asyncio.create_task(serve(index, make_lane(index, queues[index].get))) for index in range(count)]
+    lanes = [make_lane(index, _following_the_program(queues[index].get)) for index in range(count)]
+    tasks = [asyncio.create_task(serve(index, lane)) for index, lane in enumerate(lanes)]
     for task in tasks:
         task.add_done_callback(partial(_report_crash, process))
     try:
@@ -107,6 +109,18 @@ async def serve_as_tasks(process: Process, link: Link, make_lane: MakeLane, coun
                 task.cancel()
         link.end_lanes()
         await asyncio.wait(tasks)
+
+
+def _following_the_program(mailbox: Mailbox) -> Mailbox:
+    """An update is taken in by whoever reads the socket, but some settings are each thread's or task's own."""
+    catch_up = follower.for_a_lane()
+
+    async def receive() -> Message | None:
+        message = await mailbox()
+        catch_up()
+        return message
+
+    return receive
 
 
 def _torch_modes() -> Callable[[], AbstractContextManager[object]]:

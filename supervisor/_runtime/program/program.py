@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from contextvars import Context
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from supervisor._child import seeding
 from supervisor._child.program.copied_generators import is_seeded
-from supervisor._child.program.settings import CHEAP, COSTLY, OF_THIS_MACHINE, SETTINGS, read_settings
+from supervisor._child.program.settings import CHEAP, COSTLY, LOCAL, OF_THIS_MACHINE, SETTINGS, read_settings
 from supervisor._child.program.snapshot import Snapshot
 from supervisor._runtime.program.generator_copies import GeneratorCopies, count_repeat
 from supervisor._runtime.program.inheritance import Inheritance
@@ -91,7 +92,9 @@ class Program:
             (variables, files), number = self._variables.collect(), next(_editions)
             packages = frozenset(name.partition(".")[0] for name in list(sys.modules))
             classes = dict(self.inheritance.classes.values()) if self.inheritance else {}
-            snapshot = Snapshot(number, self._pickle_settings(), variables, packages, self._seeds, classes)
+            snapshot = Snapshot(
+                number, self._pickle_settings(), variables, packages, self._seeds, classes, self._set_locally()
+            )
             portable = {name: each for name, each in snapshot.settings.items() if name not in OF_THIS_MACHINE}
             for_others = b"" if self._is_local else pickle.dumps(snapshot._replace(settings=portable))
             self._edition = Edition(number, pickle.dumps(snapshot), for_others, files)
@@ -115,6 +118,10 @@ class Program:
                 )
         return pickles
 
+    def _set_locally(self) -> frozenset[str]:
+        names = LOCAL & self._settings.keys()
+        return frozenset(SETTINGS[name].library for name in names if _in_a_new_thread(name) != [self._settings[name]])
+
     def _prepare_to_glance(self) -> None:
         watches = self.versions.reach.watches.values()
         glance = self.versions.reach.watch_for_growth(Glance(watches))
@@ -125,6 +132,19 @@ class Program:
             if (setting := SETTINGS[name]).sort == CHEAP:
                 glance.add_reading(partial(setting.get, sys.modules[setting.library]), value)
         self.glance = glance
+
+
+@cache
+def _in_a_new_thread(name: str) -> list[Any]:
+    """What a LOCAL setting is until a program changes it. Empty if there is no room for a thread."""
+    setting, found = SETTINGS[name], list[Any]()
+    thread = threading.Thread(
+        target=Context().run, args=[lambda: found.append(setting.get(sys.modules[setting.library]))]
+    )
+    with suppress(RuntimeError):
+        thread.start()
+        thread.join()
+    return found
 
 
 def _seeds_from_the_global_generators() -> dict[str, int]:
