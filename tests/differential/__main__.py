@@ -15,7 +15,7 @@ import uvloop
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from supervisor._wire import linux
-from tests.differential.agreement import check
+from tests.differential.agreement import check, open_what_stays_open
 from tests.differential.drawing import cases
 from tests.differential.jobs_in_files import check_as_job
 from tests.processes import PATIENCE
@@ -53,6 +53,7 @@ def main():
     print(f"seed {arguments.seed}", flush=True)
     linux.adopt_orphans()
     uvloop.new_event_loop().close()  # libuv keeps a pipe from its first loop on
+    open_what_stays_open()
     signal.signal(signal.SIGALRM, give_up)
     verdicts, tally, began = [], Counter(), time.monotonic()
 

@@ -1,19 +1,26 @@
 """Whether a real run is one that the model and the manual allow."""
 
 import gc
+import multiprocessing
 from collections import Counter
 
 import psutil
 
 from supervisor import ProcessFailed
+from supervisor._wire.shipping import ship
 from tests.differential import payloads
 from tests.differential.behaviour import FAULTS
 from tests.differential.real_run import run_case
 from tests.differential.serial_model import Serial, skips_allowed
-from tests.processes import PATIENCE, descendants, describe, open_descriptors
+from tests.processes import PATIENCE, descendants, describe, open_descriptors, wait_until
 
 # Under load a short timeout may fire on a healthy call. Then the case runs again with the next.
 HANG_TIMEOUTS = [0.2, 2, PATIENCE / 2]
+
+
+def open_what_stays_open():
+    """From the first shared array on, its heap keeps a file, and the lender a socket."""
+    ship(multiprocessing.RawArray("i", 1), shares_memory=True)
 
 
 def check(case):
@@ -35,6 +42,8 @@ def check(case):
     assert not names, f"processes were left behind: {names}"
     if open_descriptors() - before:
         gc.collect()
+    if "shared array" in case.kinds_read:  # the lender's threads have yet to see that their borrowers are gone
+        wait_until(lambda: not open_descriptors() - before)
     assert not open_descriptors() - before, "descriptors were left open"
     return words
 
@@ -49,6 +58,10 @@ def _compare(case, run):
     assert run.results, f"it did not start: {run.error!r}"
     for step, name in zip(case.steps, run.names, strict=True):
         assert name.startswith(step.options["name"]), f"a stage is called {name}"
+    assert len(set(run.drawn)) == len(run.drawn), "workers have drawn the same number"
+    if "shared array" in case.kinds_read:
+        reached = {one_pass.level for one_pass, results in zip(case.passes, run.results, strict=False) if results}
+        assert reached <= run.answered, f"the program has not seen what workers wrote in passes {reached}"
     skipped = []
     for number, (one_pass, results) in enumerate(zip(case.passes, run.results, strict=False), start=1):
         model = Serial(case.steps, one_pass, skipped)

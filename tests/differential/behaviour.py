@@ -8,10 +8,11 @@ from collections import namedtuple
 
 from supervisor import current
 from tests.differential.payloads import VALUES, checksum, each_leaf, leaves, scribble
+from tests.differential.program_changes import KINDS
 
 # It strikes the call that has the value with this checksum, on its first `times` tries, `after` so many yields.
 Fault = namedtuple("Fault", "how checksum times after")
-Plan = namedtuple("Plan", "values faults jitter folder dealt")
+Plan = namedtuple("Plan", "values faults jitter folder dealt reads")
 
 DEALT = "DIFFERENTIAL_DEALT"  # the variable that a stage's `env` sets
 
@@ -62,6 +63,7 @@ def strike(fault):
 
 def perform(item, plan, salt, *, generator):
     assert os.environ.get(DEALT) == plan.dealt[current().index % len(plan.dealt)]
+    salt += KINDS[plan.reads].read(plan.folder) if plan.reads else 0
     results = results_of(item, plan.values, salt, generator=generator)
     fault = fault_in(item, plan.faults, current().attempt)
     if plan.jitter and checksum(item) % 5 == 0:

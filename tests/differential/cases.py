@@ -12,6 +12,7 @@ class Step(NamedTuple):
     jitter: float
     options: dict  # for `Stage`
     faults: tuple = ()
+    reads: str | None = None  # a kind of `program_changes`
 
     @property
     def is_generator(self):
@@ -29,6 +30,7 @@ class Pass(NamedTuple):
     numbers: range
     break_after: int | None
     fault: tuple | None
+    level: int = 0
 
 
 class Case(NamedTuple):
@@ -37,6 +39,10 @@ class Case(NamedTuple):
     options: dict  # for `Pipeline`
     use: str
     in_script: bool
+
+    @property
+    def kinds_read(self):
+        return sorted({step.reads for step in self.steps if step.reads})
 
     @property
     def fixed_steps(self):

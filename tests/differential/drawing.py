@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.differential.behaviour import DEALT, Fault
 from tests.differential.cases import Case, Pass, Step
 from tests.differential.payloads import ARRAYS, HASHABLE, PLAIN, checksum, leaves
+from tests.differential.program_changes import KINDS
 from tests.differential.real_run import USES
 from tests.differential.serial_model import Serial
 from tests.differential.source_sorts import LAZY_SOURCES, SOURCES
@@ -75,7 +76,7 @@ def draw_case(pick):
         steps = [_fit_to_fuse(pick, each, steps[0]) for each in steps]
     restless = any(each.options["recycle_after"] in (1, 3) or each.options["recycle_above"] == 1 for each in steps)
     longest = 4 if restless else 24 if "array" in kinds else 300
-    passes = tuple(draw_pass(pick, values, 1000 * number, longest) for number in range(pick([1, 1, 2, 3])))
+    passes = tuple(draw_pass(pick, values, number, longest) for number in range(pick([1, 1, 2, 3])))
     options = draw_options(pick, PIPELINE_OPTIONS)
     if any(isinstance(each.options["workers"], tuple) for each in steps):
         options["dispatch"] = "balanced"
@@ -112,15 +113,17 @@ def draw_step(pick, kinds, *, hashable):
         options["env"] = None
     fitting = list(GENERATOR_DECORATORS if sort in GENERATORS else DECORATORS)
     decorators = tuple(pick(fitting) for _ in range(pick([0, 0, 0, 0, 1, 1, 2])))
-    return Step(sort, decorators, pick(kinds), pick([0, 0.002]), options)
+    reads = None if sort == "cached" else pick([None] * (len(KINDS) // 2) + list(KINDS))
+    return Step(sort, decorators, pick(kinds), pick([0, 0.002]), options, reads=reads)
 
 
-def draw_pass(pick, values, first, longest):
+def draw_pass(pick, values, number, longest):
     sort = pick([each for each in SOURCES if each != "range" or values == "int"])
     count = min(longest, pick([0, 1, 2, 5, 7, 12, 12, 24, 24, 40, 300]))
     ending, at = pick(["end"] * 10 + ["break", "break", "fault"]), pick(range(count + 1))
     fault = Fault(pick(SOURCE_FAULTS), 0, math.inf, at) if ending == "fault" and sort in LAZY_SOURCES else None
-    return Pass(sort, values, range(first, first + count), at + 1 if ending == "break" else None, fault)
+    numbers = range(1000 * number, 1000 * number + count)
+    return Pass(sort, values, numbers, at + 1 if ending == "break" else None, fault, level=1 + number)
 
 
 def draw_faults(pick, case, place):

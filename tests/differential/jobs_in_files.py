@@ -22,6 +22,7 @@ _PLAIN = {"concurrency": 1, "recycle_after": None, "env": None, "batch_wait": No
 
 def check_as_job(case, *, in_parts):
     steps = [step._replace(options=step.options | _PLAIN | {"max_skipped": math.inf}) for step in case.steps]
+    steps = [step._replace(reads=None) if step.reads == "working folder" else step for step in steps]  # see `chdir`
     if in_parts:
         steps = list(map(_for_parts, steps))
     one_pass = case.passes[0]._replace(fault=None)
@@ -65,7 +66,9 @@ def _place_of(index):
 
 
 def _run(case, steps, values, files, timeout, *, in_parts):
-    with user_code(case.in_script) as code, TemporaryDirectory() as folder, chdir(folder):
+    with user_code(case.in_script) as code, TemporaryDirectory() as folder, chdir(folder), code.undoing_changes():
+        for level in (0, case.passes[0].level):
+            code.set_level({step.reads for step in steps} - {None}, folder, level)
         os.mkdir("in")
         for at, numbers in enumerate(files):
             with open(f"in/{at:03}.jsonl", "w") as file:

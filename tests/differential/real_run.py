@@ -12,9 +12,9 @@ from types import ModuleType, SimpleNamespace
 import uvloop
 
 from supervisor import Pipeline, Report, Stage
-from tests.differential import behaviour, payloads, source_sorts, stage_sorts
+from tests.differential import behaviour, payloads, program_changes, source_sorts, stage_sorts
 
-MODULES = [payloads, behaviour, stage_sorts, source_sorts]
+MODULES = [payloads, program_changes, behaviour, stage_sorts, source_sorts]
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Run:
     report: Report | None = None
     built: list = field(default_factory=list)  # pids
     closed: list = field(default_factory=list)
+    drawn: list = field(default_factory=list)  # from the program's generator
+    answered: set = field(default_factory=set)  # the levels that workers have noted in the shared array
 
 
 def _without_own_imports(module):
@@ -58,7 +60,7 @@ def stage_of(code, step, folder, hang_timeout):
     faults = tuple(code.Fault(*each) for each in step.faults)
     env = step.options["env"] or {}
     dealt = tuple(each.get(code.DEALT) for each in (env if isinstance(env, list) else [env]))
-    call, kwargs = code.SORTS[step.sort](code.Plan(step.values, faults, step.jitter, folder, dealt))
+    call, kwargs = code.SORTS[step.sort](code.Plan(step.values, faults, step.jitter, folder, dealt, step.reads))
     for name in step.decorators:
         call = code.decorated(call, name)
     options = step.options | {"kwargs": kwargs | step.options["kwargs"]}
@@ -67,9 +69,10 @@ def stage_of(code, step, folder, hang_timeout):
     return Stage(call, **options)
 
 
-def _passes(pipeline, case, run):
+def _passes(pipeline, case, run, folder):
     run.names = list(pipeline.stats())
     for each in case.passes:
+        run.code.set_level(case.kinds_read, folder, each.level)
         source = run.code.SOURCES[each.sort](each.values, each.numbers, each.fault and run.code.Fault(*each.fault))
         run.results.append([])
         yield source, run.results[-1], each.break_after
@@ -102,16 +105,18 @@ USES = {
 
 def run_case(case, hang_timeout):
     """Results are only looked at afterwards, so views of shared memory have to outlast the pipeline."""
-    with user_code(case.in_script) as code, TemporaryDirectory() as folder:
+    with user_code(case.in_script) as code, TemporaryDirectory() as folder, code.undoing_changes():
         run = Run(code)
+        code.set_level(case.kinds_read, folder, 0)
         trace = f"{folder}/trace.json" if case.options["trace"] else None
         stages = (stage_of(code, step, folder, hang_timeout) for step in case.steps)
         pipeline = Pipeline(*stages, **case.options | {"trace": trace})
         try:
-            USES[case.use](pipeline, _passes(pipeline, case, run))
+            USES[case.use](pipeline, _passes(pipeline, case, run, folder))
         except Exception as error:
             run.error = error
         run.report = pipeline.report
-        for notes in Path(folder).iterdir():
+        run.answered = code.levels_answered() if "shared array" in case.kinds_read else set()
+        for notes in filter(Path.is_file, Path(folder).iterdir()):
             setattr(run, notes.name, sorted(notes.read_text().split()))
     return run

@@ -25,6 +25,7 @@ class Serial:
     def __init__(self, steps, one_pass, earlier=(), on_fatal="stop"):
         self.results, self.skipped, self.fatal = [], [], []
         self._skips, self._on_fatal = Counter(each.place for each in earlier), on_fatal
+        self._level = one_pass.level
         items = self._source(one_pass)
         for place, step in enumerate(steps):
             items = self._stage(place, step, items)
@@ -39,9 +40,10 @@ class Serial:
 
     def _stage(self, place, step, items):
         options = step.options
+        salt = options["kwargs"].get("salt", 0) + (self._level if step.reads else 0)
         while taken := list(islice(items, step.batch or 1)):
             index, item = taken[0][0], [value for _, value in taken] if step.batch else taken[0][1]
-            results = results_of(item, step.values, options["kwargs"].get("salt", 0), generator=step.is_generator)
+            results = results_of(item, step.values, salt, generator=step.is_generator)
             for _ in step.decorators:
                 results = stamped(results)
             fault = fault_in(item, step.faults, attempt=options["retries"])  # only the last try decides

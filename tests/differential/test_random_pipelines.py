@@ -7,10 +7,15 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
 from supervisor import Pipeline, Stage
-from tests.differential.agreement import check
+from tests.differential.agreement import check, open_what_stays_open
 from tests.differential.behaviour import FAULTS
 from tests.differential.drawing import EXEMPT, PIPELINE_OPTIONS, STAGE_FAULTS, STAGE_OPTIONS, cases
 from tests.differential.jobs_in_files import check_as_job
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _what_stays_open():
+    open_what_stays_open()
 
 
 @pytest.mark.early
