@@ -76,13 +76,14 @@ class _Reader:
     def __init__(self, runner: SharedRunner, items: Items, loop: asyncio.AbstractEventLoop | None) -> None:
         self._runner = runner
         runner.take_up_changes()
+        self._context = runner.context_now()
         self._chunks = _chunks_of(items, runner.pack, loop or runner.loop)
         self._stream: OpenStream | None = None
 
     async def take(self) -> Taken:
         if self._stream is None and self._runner.refusal is not None:
             return [], self._runner.refusal()
-        self._stream = self._stream or OpenStream(self._runner, self._chunks)
+        self._stream = self._stream or OpenStream(self._runner, self._chunks, self._context)
         return await self._stream.take()
 
     def take_elsewhere(self) -> Future[Taken]:

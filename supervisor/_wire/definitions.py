@@ -140,6 +140,15 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
+def set_state(target: object, state: Any) -> None:
+    """As pickle does for an object without `__setstate__`."""
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        object.__getattribute__(target, "__dict__").update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(target, name, value)
+
+
 def enter_main(about: dict[str, Any]) -> dict[str, Any]:
     main_namespace().update(about)
     return main_namespace()

@@ -11,7 +11,6 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from types import BuiltinFunctionType, MemberDescriptorType, MethodDescriptorType
 from typing import Any
 
@@ -26,8 +25,6 @@ LEAST_TENSOR_VIEW = MIB
 
 # Set by the interpreter, and no part of what the exception says.
 _PASSING_MEMBERS = frozenset({"__suppress_context__", "__weakref__"})
-
-_fingerprints: dict[ContextVar[Any], bytes | None] = {}
 
 
 def load_stored(data: bytes, buffers: list[bytearray]) -> Any:
@@ -52,14 +49,6 @@ def reduce_value(obj: Any) -> Any:
 
 def make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
-
-
-def set_variable(variable: ContextVar[Any], sent: tuple[Any, bytes | None]) -> None:
-    """Only if the script has changed it since: meanwhile an initializer may have set it."""
-    value, fingerprint = sent
-    if fingerprint is None or _fingerprints.get(variable) != fingerprint:
-        _fingerprints[variable] = fingerprint
-        variable.set(value)
 
 
 def _rebuild_proxy(key: bytes, rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

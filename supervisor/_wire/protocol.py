@@ -52,6 +52,7 @@ DISMISS = 23
 PASS = 28  # a new one begins: the stage's callable and kwargs again, if they or their globals have changed
 CALL = 26  # for one request, in place of BUNDLE: lane, bundle id, its number, the packed call or item
 PLACES = 61  # lane, the source's notes on the places of the items that follow
+CONTEXT = 74  # lane, a pickle of the context variables of the requests that follow, each with its value
 SAVE = 62  # lane. Like the next three it is a chore, whose items are copies
 LOAD = 63  # lane, the state, and the items and origins of the calls since it was saved
 CLOSE = 64  # lane, whether to save too

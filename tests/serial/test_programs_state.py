@@ -56,6 +56,34 @@ FILES = {
                 _lazy, _is_connected = sqlite3.connect(":memory:"), True
             return _lazy.execute("select ?", [number]).fetchone()
     """,
+    "habits.py": """
+        import sqlite3
+        GONE = 1
+        class Settings:
+            def __init__(self): self._values = {"PREFIX": "default"}
+            def __getattr__(self, name):
+                try: return self._values[name]
+                except KeyError: raise AttributeError(name) from None
+        class Table(dict):
+            __getattr__ = dict.__getitem__
+        settings, table = Settings(), Table(size=1)
+        def prefix(_): return settings.PREFIX, table.size
+
+        class Handler:
+            registry = {}
+            def __init_subclass__(cls, suffix): Handler.registry[suffix] = cls
+        def handlers(_): return {suffix: each.__name__ for suffix, each in Handler.registry.items()}
+
+        path = connection = None
+        def configure(new):
+            global path, connection
+            path = new
+            connection = None
+        def file(_):
+            global connection
+            connection = connection or sqlite3.connect(path, check_same_thread=False)
+            return connection.execute("pragma database_list").fetchone()[2]
+    """,
     "app/__init__.py": "",
     "app/options.py": "PATH, depth = 'default.db', 1",
     "app/work.py": """
@@ -240,6 +268,35 @@ PROGRAMS = {
         call = lambda _: locale.setlocale(locale.LC_TIME)  # later
         locale.setlocale(locale.LC_TIME, "C.UTF-8")
     """,
+    "an object that answers for any attribute": """
+        import habits
+        habits.settings._values["PREFIX"], habits.table["size"], call = "first", 2, habits.prefix  # later
+        habits.settings._values["PREFIX"], habits.table["size"] = "second", 3
+    """,
+    "a class with keywords": """
+        import habits
+        class Xml(habits.Handler, suffix="xml"): pass
+        call = habits.handlers
+    """,
+    "variables that are deleted": """
+        import habits
+        habits.ADDED = 2
+        call = lambda _: (getattr(habits, "ADDED", None), hasattr(habits, "GONE"))  # later
+        del habits.ADDED, habits.GONE
+    """,
+    "a cache of the script's": """
+        import pathlib
+        (price := pathlib.Path("price")).write_text("old")
+        @functools.cache
+        def read(_): return price.read_text()
+        call = lambda number: read(number)  # later
+        price.write_text("new"), read.cache_clear()
+    """,
+    "sqlite3's adapters": """
+        import decimal, sqlite3
+        sqlite3.register_adapter(decimal.Decimal, lambda each: f"{each}!")
+        call = lambda number: sqlite3.connect(":memory:").execute("select ?", [decimal.Decimal(number)]).fetchone()
+    """,
     "numpy": """
         import numpy, settings
         numpy.seterr(divide="ignore")
@@ -311,6 +368,29 @@ def test_a_worker_keeps_what_it_has_made_of_a_variable_until_the_program_changes
             assert pool.submit(jobs.ask).result() == "the program's"
     """
     passes(tmp_path, script, files={"jobs.py": jobs})
+
+
+@pytest.mark.parametrize("where", ["from habits import configure, file", "exec(open('habits.py').read())"])
+def test_a_connection_that_the_program_resets_is_made_again(tmp_path, where):
+    script = """
+        with Pipeline(Stage(file)) as pipeline, Pool(1) as pool:
+            for name in ("a.db", "b.db"):
+                configure(name)
+                assert [*pipeline.stream([0]), pool.submit(file, 0).result()] == [os.path.realpath(name)] * 2
+    """
+    passes(tmp_path, where, script, files=FILES)
+
+
+def test_what_the_program_has_written_comes_before_what_a_fork_writes(tmp_path):
+    script = """
+        with open("notes", "w") as notes:
+            notes.write("header;")
+            with Pipeline(Stage(lambda text: notes.write(text)), start="fork") as pipeline:
+                list(pipeline.stream(["row;"]))
+            notes.write("footer")
+        assert open("notes").read() == "header;row;footer"
+    """
+    passes(tmp_path, script)
 
 
 @pytest.mark.parametrize("where", ["flags = {'on': 0}", "from settings import flags"])

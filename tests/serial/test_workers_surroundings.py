@@ -82,6 +82,61 @@ def test_a_context_variable_keeps_an_initializers_value_until_the_script_sets_it
     passes(tmp_path, script)
 
 
+TENANTS = {"tenants.py": "from contextvars import ContextVar\ntenant = ContextVar('tenant')"}
+WHERE = ["from tenants import tenant", TENANTS["tenants.py"]]
+
+
+@pytest.mark.parametrize("where", WHERE, ids=["in a module", "in the script"])
+def test_each_request_has_its_own_context_in_every_stage(tmp_path, where):
+    script = """
+        from supervisor import SharedPipeline
+        def first(seen): return [*seen, tenant.get(None)]
+        async def second(seen): yield first(seen)
+        async def ask(name, shared, pool):
+            if name:
+                tenant.set(name)
+            assert [each async for each in shared.stream([[], []])] == [[name] * 3] * 2
+            assert await asyncio.gather(pool.run(first, []), plain.run([])) == [[name]] * 2
+        async def main():
+            global plain
+            stages = Stage(first), Stage(second, concurrency=2), Stage(first, concurrency=2)
+            async with SharedPipeline(*stages) as shared, Pool(1) as pool, SharedPipeline(Stage(first)) as plain:
+                await asyncio.gather(*(ask(name, shared, pool) for name in ["a", "b", None, "c"] * 3))
+        asyncio.run(main())
+    """
+    passes(tmp_path, where, script, files=TENANTS)
+
+
+def test_a_batch_has_a_context_variable_only_if_its_requests_agree(tmp_path):
+    script = """
+        from supervisor import SharedPipeline
+        def is_first(items): return [tenant.get() == "a"] * len(items)
+        async def ask(name, shared):
+            tenant.set(name)
+            return await shared.run(0)
+        async def main():
+            async with SharedPipeline(Stage(is_first, batch=2, batch_wait=600, unbatch=True)) as shared:
+                assert await asyncio.gather(ask("a", shared), ask("a", shared)) == [True, True]
+                outcomes = await asyncio.gather(ask("a", shared), ask("b", shared), return_exceptions=True)
+                for outcome, right in zip(outcomes, [True, False]):
+                    assert outcome is right or "differ in the context variable tenant" in str(outcome), outcome
+        asyncio.run(main())
+    """
+    passes(tmp_path, WHERE[0], script, files=TENANTS)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_every_lane_follows_a_context_variable_from_pass_to_pass(tmp_path, kind):
+    script = f"""
+        {kind} ask(_): return tenant.get()
+        with Pipeline(Stage(ask, concurrency=3)) as pipeline:
+            for name in "ab":
+                tenant.set(name)
+                assert set(pipeline.stream(range(9))) == {{name}}
+    """
+    passes(tmp_path, WHERE[1], script)
+
+
 def test_threads_that_need_a_module_at_the_same_time_all_get_it(tmp_path):
     script = """
         async def double(x): return 2 * x

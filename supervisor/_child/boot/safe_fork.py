@@ -47,6 +47,7 @@ def fork(output: int, sockets: Iterable[int], then: Callable[[], NoReturn]) -> i
     try:
         files = OpenFiles()
         found, task = _find_at_risk(files), _current_task()
+        _flush([each for each in found if _descriptor_of(each) in files.written])  # it comes before what workers write
         pid = _fork_quietly()
         if pid == 0:
             try:

@@ -86,7 +86,9 @@ def merge(own: Any, copy: Any) -> bool:
         return own is copy
     if kind is FunctionType:
         return _merge_function(own, copy)
-    if isinstance(own, type | Enum):
+    if kind is definitions.CachedFunction:
+        own.cache_clear()
+    if isinstance(own, type | Enum | definitions.CachedFunction):
         return False
     setup_entries.carry_over(own, copy)
     if numpy and kind is numpy.ndarray:

@@ -113,6 +113,16 @@ def _each(set_one: Callable[[Any, Any, Any], object]) -> Callable[[Any, dict[Any
     return lambda module, changes: [set_one(module, key, value) for key, value in changes.items()]
 
 
+def _registry(library: str, name: str) -> Setting:
+    """A dict of functions, less the library's own."""
+
+    def get(module: Any) -> dict[Any, Any]:
+        entries = list(getattr(module, name).items())
+        return {key: each for key, each in entries if not str(getattr(each, "__module__", "")).startswith(library)}
+
+    return Setting(library, get, _each(lambda module, key, call: call and getattr(module, name).update({key: call})))
+
+
 _LOCALE_CATEGORIES = (_locale.LC_COLLATE, _locale.LC_MONETARY, _locale.LC_NUMERIC, _locale.LC_TIME)
 
 OF_THIS_MACHINE = {
@@ -154,6 +164,8 @@ SETTINGS = OF_THIS_MACHINE | {
     "mimetypes' table": Setting(
         "mimetypes", attrgetter("types_map"), _each(lambda types, suffix, kind: kind and types.add_type(kind, suffix))
     ),
+    "sqlite3's adapters": _registry("sqlite3", "adapters"),
+    "sqlite3's converters": _registry("sqlite3", "converters"),
     "decimal's precision": _attributes("decimal", lambda decimal: decimal.getcontext(), "prec rounding", CHEAP),
     "decimal's range": _attributes("decimal", lambda decimal: decimal.getcontext(), "Emin Emax capitals clamp"),
     "decimal's traps": Setting(

@@ -15,6 +15,7 @@ from supervisor._child.imports import ImportWatcher
 from supervisor._child.program import copied_generators, settings, variables
 from supervisor._child.program.settings import LOCAL, OF_THIS_MACHINE, SETTINGS, change_setting, read_settings
 from supervisor._wire import definitions
+from supervisor._wire.by_value import contexts
 
 _LIBRARIES = {each.library for each in SETTINGS.values()}
 
@@ -52,10 +53,14 @@ class _Follower(ImportWatcher):
         """For one of several, whose context is about to be copied from this. It calls the result before its work."""
         self._has_lanes = True
         self._import_for_lanes()
-        made = self._local
+        made, given = self._local, contexts.sent_so_far
 
         def catch_up() -> None:
-            nonlocal made
+            nonlocal made, given
+            if (sent := contexts.sent_so_far) is not given:
+                for variable in [each for each in sent if sent[each] is not given.get(each)]:
+                    contexts.give(variable, sent[variable])
+                given = sent
             if (now := self._local) is not made:
                 for name, (first, new) in now.items():
                     change_setting(name, made[name][1] if name in made else first, new)

@@ -9,9 +9,7 @@ import gc
 import importlib
 import pickle
 import sys
-import weakref
 from collections.abc import Callable, MutableMapping
-from contextlib import suppress
 from functools import partial, reduce
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
@@ -20,7 +18,7 @@ from supervisor._child.imports import is_own_file
 from supervisor._child.program import setup_entries
 from supervisor._child.program.parcels import Version, merge
 from supervisor._wire import definitions
-from supervisor._wire.by_value.fingerprints import examine
+from supervisor._wire.by_value.fingerprints import count_clearings, examine
 from supervisor._wire.by_value.importable import is_a, is_named_wrapper
 
 # A module's name, and then the steps to the variable: each is one of these, with a name, a key or an index.
@@ -32,7 +30,7 @@ UNBOUND = "unbound"
 _LOCKS = ("lock", "RLock")
 
 # What a variable's `data` is, where it is no pickle. One that goes in parts has a variable for each.
-OWN, OWN_OR_REFUSED, IN_PARTS = range(3)
+OWN, OWN_OR_REFUSED, IN_PARTS, DELETED = range(4)
 
 
 class Variable(NamedTuple):
@@ -48,7 +46,6 @@ class Variable(NamedTuple):
 _due: dict[str, dict[Path, Variable]] = {}  # by module
 _versions: dict[Path, Version] = {}
 _of_another_kind: set[Path] = set()
-_clearings: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
 _empty_in_the_program: set[int] = set()  # the ids of caches
 _subclasses: dict[type, object] = {}
 _undoing: dict[Path, Callable[[], object]] = {}  # for when the program takes back a patch, or clears a cache
@@ -111,7 +108,7 @@ def read(holder: Any, step: Step) -> Any:
                 _subclasses[holder] = now
             return _subclasses[holder]
         if how == CLEARINGS:
-            return _count_clearings(holder)
+            return count_clearings(holder)
         if how == OPTION:  # which a worker's object may make on first use
             return getattr(holder, key)
         if how == DISPATCH:  # the dict in which `singledispatch` has its functions
@@ -119,18 +116,6 @@ def read(holder: Any, step: Step) -> Any:
         return holder.__func__ if key == "__func__" else namespace_of(holder)[key]
     except Exception:
         return UNBOUND
-
-
-def _count_clearings(cached: Any) -> int:
-    """Its misses that have left no entry only grow, until it is cleared. A call that does not fit adds one, so that
-    the clearing of an empty cache shows too."""
-    last, count = _clearings.get(cached, (0, 0))
-    if (now := (info := cached.cache_info()).misses - info.currsize) <= 0:
-        with suppress(TypeError):
-            cached(**{"no such parameter": None})
-    count += now < last
-    _clearings[cached] = max(now, 1), count
-    return _clearings[cached][1]
 
 
 def namespace_of(holder: Any) -> Any:
@@ -175,6 +160,17 @@ class Refused:
     __str__ = __len__ = __contains__ = __next__ = __aenter__ = __aexit__ = _refuse
 
 
+class Undecided(Refused):
+    """In place of a context variable's value, in a batch whose requests differ in it."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str) -> None:
+        self._message = f"the requests of this batch differ in the context variable {name}: put its value into the item"
+
+    __eq__ = __hash__ = __repr__ = __reduce_ex__ = Refused._refuse
+
+
 def _set_if_due(path: Path) -> None:
     if (variable := _due.get(path[0], {}).pop(path, None)) is not None:
         _set(variable)
@@ -199,6 +195,10 @@ def _set(variable: Variable) -> None:
     for step in path[1:-1]:
         holder = read(holder, step)
     if holder is UNBOUND or (data == OWN and path[-1][0] == CACHED_RESULT):
+        return
+    if data == DELETED:
+        if read(holder, path[-1]) is not UNBOUND:
+            delattr(holder, path[-1][1])
         return
     if path[-1][0] == CLEARINGS:
         if path in _versions:

@@ -4,10 +4,12 @@ The same coroutines run in the main thread, in a thread of their own and in an e
 knows which.
 """
 
+import pickle
 import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextvars import Token
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -71,6 +73,7 @@ class Lane:
         self._bundle_id = self._attempt = self._tried_step = 0
         self._culprits_secrets: set[str] = set()
         self._places: Sequence[notes.Places] = ()
+        self._tokens: list[Token[Any]] = []  # of the last request's context
         self._marks = Marks(index, link, self._area, work.shown_step, generator=work.is_generator)
         self._is_counting = False
         self._has_marks = work.role in (Role.STAGE, Role.CALL_SINK)
@@ -150,9 +153,17 @@ class Lane:
         if message[0] == protocol.PLACES:
             self._places = message[2]
             return
+        if message[0] == protocol.CONTEXT:
+            self._enter_context(message[2])
+            return
         from supervisor._child.workers.chores import Chores
 
         await Chores(self._link, self._work, self._encoder, partial(setattr, self, "_origins")).do(message)
+
+    def _enter_context(self, pickled: bytes) -> None:
+        for token in self._tokens:
+            token.var.reset(token)
+        self._tokens = [variable.set(value) for variable, value in pickle.loads(pickled).items()]
 
     async def _run(self, bundle: Message) -> None:
         if bundle[0] != protocol.BUNDLE:

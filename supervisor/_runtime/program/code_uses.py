@@ -3,8 +3,9 @@
 import dis
 import functools
 from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import NamedTuple
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
 
 _GLOBAL = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 _ATTRIBUTE = frozenset({"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"})
@@ -21,6 +22,7 @@ class Uses(NamedTuple):
     attributes: frozenset[str]  # with the texts that could be the name of one
     imports: frozenset[str]
     stores: frozenset[str]
+    resets: frozenset[str]  # the globals that it sets to None
 
     @property
     def finds_globals(self) -> bool:
@@ -49,7 +51,15 @@ def uses_of(code: CodeType, *, with_its_functions: bool = True) -> Uses:
         frozenset([*(each.argval for each in steps if each.opname in _ATTRIBUTE), *texts]),
         frozenset(each.argval for each in steps if each.opname == "IMPORT_NAME"),
         frozenset(each.argval for each in steps if each.opname in _STORING),
+        frozenset(then.argval for each, then in pairwise(steps) if _is_none(each) and then.opname == "STORE_GLOBAL"),
     )
+
+
+def set_when_it_is_reset(name: object, namespace: dict[str, Any]) -> set[str]:
+    """The globals that a function sets as it makes this one None, as `configure(path)` does with a connection."""
+    functions = (each for each in list(namespace.values()) if type(each) is FunctionType)
+    codes = (each.__code__ for each in functions if each.__globals__ is namespace and name in each.__code__.co_names)
+    return {other for uses in map(uses_of, codes) if name in uses.resets for other in uses.stores - uses.resets}
 
 
 def frame_of(source: object) -> FrameType | None:
@@ -69,6 +79,10 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)
+
+
+def _is_none(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_CONST" and step.argval is None
 
 
 def _texts_in(constant: object) -> Iterator[str]:

@@ -14,6 +14,7 @@ from supervisor._child.program.copied_generators import sort_of
 from supervisor._child.program.variables import (
     ATTRIBUTE,
     CELL,
+    DELETED,
     IN_PARTS,
     ITEM,
     OPTION,
@@ -86,6 +87,7 @@ class ModuleVariables:
             if each.variable.data in (OWN, IN_PARTS) and not each.watch.contents and path not in self._reach.in_parts
         }
         sent = [self._as_sent(each, own) for each in self._pickled.values()]
+        sent += (Variable(path, (at, at), "", None, DELETED) for path, at in self._reach.deleted.items())
         return [each for each in sent if each is not None], [each.file for each in self._pickled.values()]
 
     def watches_of_the_script(self) -> set[Watch]:

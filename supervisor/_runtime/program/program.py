@@ -113,7 +113,7 @@ class Program:
             with suppress(Exception):  # such as an option that is a method of something with a connection
                 pickles[name] = (
                     ship(value, into_main=False)
-                    if SETTINGS[name].library in ("numpy", "pandas")
+                    if SETTINGS[name].library in ("numpy", "pandas", "sqlite3")
                     else pickle.dumps(value)
                 )
         return pickles

@@ -35,7 +35,7 @@ from supervisor._runtime.program.patches import Patches, is_patch
 from supervisor._runtime.program.watches import Glance, Watch, attributes_in
 from supervisor._wire import definitions
 from supervisor._wire.by_value.classes import attributes_of
-from supervisor._wire.by_value.fingerprints import UNCHANGING
+from supervisor._wire.by_value.fingerprints import UNCHANGING, can_count_clearings
 from supervisor._wire.by_value.importable import is_a, is_importable, is_named_wrapper
 
 _NO_OPTIONS = (bool, type(None), ModuleType, type, FunctionType, MethodType, BuiltinFunctionType)
@@ -67,6 +67,7 @@ class Reach:
         self.watches: dict[Path, Watch] = {}  # a holder comes before its parts
         self.homes: dict[int, Path] = {}  # by the id of each object among them, where it was found first
         self.in_parts: set[Path] = set()  # classes, and what wraps a function: each worker has its own
+        self.deleted: dict[Path, int] = {}  # since they were sent, each with a version
         self.attributes: set[str] = set()
         self.stores: set[frozenset[str]] = set()  # what each function sets, except constructors
         self.classes: dict[type, None] = {}  # the user's, of the script too
@@ -153,7 +154,9 @@ class Reach:
             return
         holder = sys.modules.get(path[0]) if len(path) == 2 else getattr(self.watches.get(path[:-1]), "value", None)
         how, key = path[-1]
-        if not self._is_to_be_sent(path, read(holder, path[-1])):
+        if not self._is_to_be_sent(path, value := read(holder, path[-1])):
+            if earlier is not None and value is UNBOUND and how == ATTRIBUTE and is_a(holder, ModuleType | type):
+                self.deleted[path] = Watch.new_version()
             self._forget(path)
             if how == CACHED_RESULT:
                 self._empty_caches[path[:-1]] = holder
@@ -164,6 +167,7 @@ class Reach:
             watch.supersede(earlier)
             self._forget(path, keeps_its_place=True)
         self.watches[path] = watch
+        self.deleted.pop(path, None)
         if not is_a(watch.value, (*UNCHANGING, *definitions.KINDS, tuple)):
             self.homes.setdefault(id(watch.value), path)
         self._go_into(path, watch)
@@ -288,7 +292,7 @@ def _parts_of_definition(path: Path, value: Any) -> list[Step] | None:
         return None
     steps: list[Step] = [(ATTRIBUTE, "__wrapped__")]
     is_cached = type(value) is definitions.CachedFunction and type(wrapped) is FunctionType
-    if is_cached and not wrapped.__code__.co_flags & inspect.CO_VARKEYWORDS:
+    if can_count_clearings(value):
         steps.append((CLEARINGS, None))
     if is_cached and not _takes_arguments(wrapped):
         steps.append((CACHED_RESULT, None))  # a usual way to keep one object of settings

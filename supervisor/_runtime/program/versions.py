@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from operator import getitem
 from types import CellType, FunctionType, ModuleType
@@ -62,6 +63,8 @@ class Versions:
         self.generators = generators
         self.reach = Reach()
         self.watches = weakref.WeakSet[Watch]()  # those that a parcel may still have
+        self.context_variables: tuple[ContextVar[Any], ...] = ()  # that have been sent
+        self.sends_their_values = True
         self._latest: dict[str, Watch] = {}
 
     def ship(
@@ -180,6 +183,9 @@ class _IdentifyingShipper(Shipper):
             reduced = self._reduce_function_of_a_module(obj)
         elif type(obj) in NEW_LOCKS and id(obj) in self._users_locks:
             reduced = NEW_LOCKS[type(obj)], ()
+        elif type(obj) is ContextVar:
+            self._versions.context_variables = tuple({*self._versions.context_variables, obj})
+            reduced = super().reducer_override(obj)[: None if self._versions.sends_their_values else 2]
         else:
             if self._variable is not None and own_module_of(type(obj)):
                 self._users_locks.update(map(id, (attributes_in(obj) or {}).values()))

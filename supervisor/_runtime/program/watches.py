@@ -5,11 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from supervisor._child.program.copied_generators import sort_of
 from supervisor._child.program.variables import namespace_of
 from supervisor._core.limits import KIB
+from supervisor._runtime.program.code_uses import set_when_it_is_reset
 from supervisor._wire import definitions
 from supervisor._wire.by_value.fingerprints import UNCHANGING, Examined, examine
 from supervisor._wire.by_value.importable import is_a, is_importable
@@ -52,10 +54,13 @@ class Watch:
         self.name, self.place, self.key, self._read = name, place, key, read
         self.is_of_a_module = of_a_module
         self.value: Any = read()
+        # That the program has made it None again cannot be seen, but these can.
+        beside = set_when_it_is_reset(key, place) if self.value is None and type(place) is dict else ()
+        self.set_beside = {name: place[name] for name in beside if name in place}
         self.take_fingerprint()
         self.version = (version := next(_versions), version)
         self.is_superseded = False
-        self.is_restless = False  # it has been changed in place before
+        self.is_restless = type(self.value) is ContextVar  # it has been changed in place before, or is made to be
         self.is_relied_on = of_a_module  # since the last look
         self.is_an_option = False  # inside a library's object, which the library too may change
         self.is_sent_whole = True  # else what is inside it has watches of its own, or is each worker's own
@@ -81,7 +86,8 @@ class Watch:
         return self.is_restless or not (self.is_of_a_module or self.examined.size > _CHEAP_BYTES)
 
     def is_bound(self) -> bool:
-        return not self.is_superseded and self._read() is self.value
+        is_reset = self.set_beside and any(self.place.get(name) is not each for name, each in self.set_beside.items())
+        return not self.is_superseded and self._read() is self.value and not is_reset
 
     def holds(self) -> bool:
         if not self.is_sent_whole:
@@ -120,7 +126,8 @@ class Glance:
         self._readings: list[tuple[Callable[[], object], object]] = []
         for each in watches:
             if each.place is not None:
-                self.add_binding(each.place, each.key, each.value)
+                for key, value in ((each.key, each.value), *each.set_beside.items()):
+                    self.add_binding(each.place, key, value)
             elif each.is_of_a_module:
                 self.add_reading(each.is_bound)
             if each.contents:

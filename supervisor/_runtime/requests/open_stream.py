@@ -10,6 +10,7 @@ from supervisor._child.workers.stepping import End
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.drop import DROP
 from supervisor._runtime.requests.futures import FutureRequest
+from supervisor._runtime.requests.request_contexts import Values
 from supervisor._runtime.requests.router import Request
 from supervisor._runtime.requests.shared_runner import SharedRunner
 
@@ -48,8 +49,8 @@ class _StreamRequest(FutureRequest):
 class OpenStream:
     """Results that are not read count against its own window, and not against `max_pending`."""
 
-    def __init__(self, runner: SharedRunner, chunks: AsyncGenerator[Chunk, None]) -> None:
-        self._runner = runner
+    def __init__(self, runner: SharedRunner, chunks: AsyncGenerator[Chunk, None], context: Values | None) -> None:
+        self._runner, self._context = runner, context
         self._places: deque[_Place] = deque()
         self._waiting = 0  # generators
         self._unfinished = 0
@@ -139,6 +140,7 @@ class OpenStream:
                     if runner.refusal is not None:
                         raise runner.refusal()
                     self._places.append((request := self._new_request(chunk)).future)
+                    request.context = self._context
                     router.unadmitted.append(request)
                     del chunk, request
                     router.call(router.hand_out)

@@ -30,6 +30,7 @@ from supervisor._core.limits import MAX_BUNDLE_CALLS
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.loop.reactor import Timer
+from supervisor._runtime.requests.request_contexts import Values, pickle_for_one_call
 from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._runtime.workers.autoscaling import Autoscaling
 from supervisor._runtime.workers.worker_set import WorkerSet
@@ -47,6 +48,8 @@ _Finished = list[tuple["Request", Packed, str]]  # with the name of the process 
 
 class Request(Queued):
     """One of these methods is called at its end, in the loop's thread. As it is, nobody waits for it."""
+
+    context: Values | None = None  # if the stages use context variables
 
     def succeed(self, packed: Packed, maker: str, arena: Arena | None) -> None:
         pass
@@ -236,8 +239,8 @@ class Router:
             return False
         request.queued_at = now = time.monotonic()
         if begins(request, now):
-            first.ledger.start_bundle(lane, [request.chunk])
             self.admitted[request.number] = self._taken[request.number] = request
+            first.ledger.start_bundle(lane, [request.chunk])
             first.queue.batch_sizes[1] += 1
             self.worker_sets[0].timeouts.watch_calls()
         return True
@@ -297,6 +300,12 @@ class Router:
             log_failure("warning", evidence.failure)
         else:
             self._group.fail(evidence)
+
+    def context_of(self, bundle: Bundle) -> bytes | None:
+        numbers = (number for chunk in bundle.items for number in chunk.origins)
+        requests = filter(None, (self._taken.get(each) or self._unwanted.get(each) for each in numbers))
+        contexts = [each.context for each in requests if each.context is not None]
+        return pickle_for_one_call(contexts) if contexts else None
 
     def _enter(self, request: Request) -> None:
         request.is_wanted, request.queued_at = True, time.monotonic()
@@ -391,6 +400,7 @@ class Router:
         if request is not None and is_wanted:
             request.pin = pin
             if (branch := request.branch(_chunk_of(packed))) is not None:
+                branch.context = request.context
                 self.admitted[branch.number] = self._taken[branch.number] = branch
                 return branch
         self._close_generator(number, place, pin)

@@ -42,6 +42,7 @@ class Listener(Protocol):
     trace: Trace | None
     on_news: Callable[["WorkerProcess", Message], None]
     places_of: Callable[[Sequence[int]], list[Places]] | None  # those of these origins
+    context_of: Callable[[Bundle], bytes | None] | None
 
     def pump(self) -> None: ...
     def on_ready(self, process: "WorkerProcess", is_generator: bool) -> None: ...
@@ -102,6 +103,8 @@ class WorkerProcess(ChildProcess):
         for chunk in bundle.items:
             if chunk.slot is not None:
                 self._lend(chunk.slot)
+        if (context_of := self._listener.context_of) is not None and (context := context_of(bundle)):
+            self._send((protocol.CONTEXT, lane.index, context))
         if self._takes_lone_requests and not bundle.attempt:
             (chunk,) = bundle.items
             packed = chunk.payload if chunk.kind == PICKLES else items.pack(chunk)

@@ -70,6 +70,7 @@ class WorkerSet:
         self._group = group
         self.on_marks: OnMarks = lambda *_: None
         self.places_of: Callable[[Sequence[int]], list[Places]] | None = None
+        self.context_of: Callable[[Bundle], bytes | None] | None = None
         name, on_verdict = (
             "the sink" if spec.stage == "sink" else f"stage {spec.stage}",
             partial(owner.on_verdict, self),

@@ -5,8 +5,8 @@ do not run again. Stored items name the functions here.
 """
 
 import abc
+import sys
 import types
-from collections.abc import Iterator
 from contextlib import ExitStack
 from enum import Enum, EnumType
 from typing import Any
@@ -66,23 +66,33 @@ def _make_class(token: bytes, meta: type, name: str, bases: tuple[type, ...], na
     cls: type | None = definitions.known_by(token)
     if cls is not None:
         return cls
-    with ExitStack() as restoring:
-        for owner, hook in _hooks_that_came_by_value(meta, bases):
-            restoring.callback(type.__setattr__, owner, hook, vars(owner)[hook])
-            type.__delattr__(owner, hook)
-        if issubclass(meta, EnumType) or meta.__name__ == "_TypedDictMeta":  # which refuse the classes that they made
-            cls = type.__new__(meta, name, bases, namespace)
-        else:
-            cls = types.new_class(name, bases, {"metaclass": meta}, lambda body: body.update(namespace))
+    hooks = _hooks_of(meta, bases)
+    try:
+        cls = _new_class(meta, name, bases, namespace, [each for each in hooks if each[0] in received])
+    except Exception:  # a module's hook wants the keywords of the class statement, which nothing has kept
+        skipped = [each for each in hooks if each[0].__module__.partition(".")[0] not in sys.stdlib_module_names]
+        cls = _new_class(meta, name, bases, namespace, skipped)
     definitions.remember(cls, token)
     received[cls] = UNFILLED
     return cls
 
 
-def _hooks_that_came_by_value(meta: type, bases: tuple[type, ...]) -> Iterator[tuple[type, str]]:
+def _new_class(
+    meta: type, name: str, bases: tuple[type, ...], namespace: dict[str, Any], skipped: list[tuple[type, str]]
+) -> type:
+    with ExitStack() as restoring:
+        for owner, hook in skipped:
+            restoring.callback(type.__setattr__, owner, hook, vars(owner)[hook])
+            type.__delattr__(owner, hook)
+        if issubclass(meta, EnumType) or meta.__name__ == "_TypedDictMeta":  # which refuse the classes that they made
+            return type.__new__(meta, name, bases, namespace)
+        return types.new_class(name, bases, {"metaclass": meta}, lambda body: body.update(namespace))
+
+
+def _hooks_of(meta: type, bases: tuple[type, ...]) -> list[tuple[type, str]]:
     hooks = [(each, name) for each in meta.__mro__ for name in ("__prepare__", "__new__", "__init__")]
     hooks += [(each, "__init_subclass__") for base in bases for each in base.__mro__]
-    return ((owner, name) for owner, name in hooks if owner in received and name in vars(owner))
+    return [(owner, name) for owner, name in dict.fromkeys(hooks) if name in vars(owner)]
 
 
 def _fill(cls: type, edition: bytes | None, attributes: dict[str, Any]) -> bool:

@@ -3,8 +3,10 @@
 import mmap
 import pickle
 import sys
+import weakref
 from _blake2 import blake2b
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -15,6 +17,9 @@ from supervisor._wire.by_value.importable import is_importable
 
 UNCHANGING = (ModuleType, bytes, complex, float, int, range, str, type(None))
 _LARGE_BYTES = 1 << 16
+_TAKES_ANY_KEYWORDS = 0x08  # of a code's flags
+
+_clearings: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
 
 
 class Examined(NamedTuple):
@@ -40,6 +45,23 @@ def examine(value: Any, *, opens_it: bool = False, is_wanted: Callable[[object],
     except Exception:
         return Examined(None, digest.size, list(pickler.met.values()))
     return Examined(digest.result(), digest.size, list(pickler.met.values()))
+
+
+def can_count_clearings(cached: Any) -> bool:
+    is_cached = type(cached) is definitions.CachedFunction and type(cached.__wrapped__) is FunctionType
+    return is_cached and not cached.__wrapped__.__code__.co_flags & _TAKES_ANY_KEYWORDS
+
+
+def count_clearings(cached: Any) -> int:
+    """Its misses that have left no entry only grow, until it is cleared. A call that does not fit adds one, so that
+    the clearing of an empty cache shows too."""
+    last, count = _clearings.get(cached, (0, 0))
+    if (now := (info := cached.cache_info()).misses - info.currsize) <= 0:
+        with suppress(TypeError):
+            cached(**{"no such parameter": None})
+    count += now < last
+    _clearings[cached] = max(now, 1), count
+    return _clearings[cached][1]
 
 
 class _Digest:
@@ -146,7 +168,8 @@ def _variables(definition: Any) -> list[Any]:
         return [definition.__bases__, {key: each for key, each in own if _counts(key, each)}]
     if isinstance(definition, FunctionType):
         return [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, vars(definition)]
-    return [definition.__wrapped__]
+    is_scripts = definition.__module__ == "__main__"  # a module's is followed in parts
+    return [definition.__wrapped__, is_scripts and can_count_clearings(definition) and count_clearings(definition)]
 
 
 def _counts(name: str, attribute: object) -> bool:

@@ -1,5 +1,6 @@
 """The pickler for code. cloudpickle takes a function apart; this keeps the identity and the order that it loses."""
 
+import copyreg
 import dis
 import functools
 import io
@@ -17,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from supervisor._wire import definitions, pickling
-from supervisor._wire.by_value import classes
+from supervisor._wire.by_value import classes, contexts
 from supervisor._wire.by_value.fingerprints import UNCHANGING, fingerprint
 from supervisor._wire.by_value.importable import is_importable, is_named_wrapper
 from supervisor._wire.by_value.mapped import reduce_mapped
@@ -99,10 +100,9 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         if self._shares_memory is not None and (reduced := reduce_mapped(obj, shares=self._shares_memory)):
             return reduced
         if (reduced := self._markers.reduce(obj)) is NotImplemented:
-            return pickling.reduce_value(obj)
-        with suppress(LookupError):
-            if kind is ContextVar and self._into_main:
-                return *reduced, (obj.get(), fingerprint(obj.get())), None, None, pickling.set_variable
+            return _reduce_unasked(obj) if _would_be_asked_too_soon(kind) else pickling.reduce_value(obj)
+        if kind is ContextVar and self._into_main:
+            return *reduced, _value_of(obj), None, None, contexts.take_in
         return reduced
 
     def _reduce_definition(self, definition: Any) -> Reduced:
@@ -145,6 +145,23 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
             for name, value in _variables_of(function):
                 if not isinstance(value, definitions.KINDS) and not can_be_shipped(value):
                     yield f"{name!r}, which {function.__code__.co_qualname} uses,"
+
+
+def _value_of(variable: ContextVar[Any]) -> contexts.Sent:
+    with suppress(LookupError):
+        return variable.get(), fingerprint(variable.get())
+    return ()
+
+
+def _would_be_asked_too_soon(kind: Any) -> bool:
+    """Unpickling asks an instance for `__setstate__` while it is empty, which a `__getattr__` seldom survives."""
+    has_own_way = kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__
+    is_registered = kind in copyreg.dispatch_table
+    return hasattr(kind, "__getattr__") and not (has_own_way or is_registered or hasattr(kind, "__setstate__"))
+
+
+def _reduce_unasked(obj: Any) -> Reduced:
+    return *object.__reduce_ex__(obj, pickling.PROTOCOL), definitions.set_state
 
 
 def _annotated(function: FunctionType) -> FunctionType:
