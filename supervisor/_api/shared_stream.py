@@ -76,7 +76,7 @@ class _Reader:
     def __init__(self, runner: SharedRunner, items: Items, loop: asyncio.AbstractEventLoop | None) -> None:
         self._runner = runner
         runner.take_up_changes()
-        self._context = runner.context_now()
+        self._context = runner.contexts.now()
         self._chunks = _chunks_of(items, runner.pack, loop or runner.loop)
         self._stream: OpenStream | None = None
 

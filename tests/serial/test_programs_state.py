@@ -77,12 +77,29 @@ FILES = {
         path = connection = None
         def configure(new):
             global path, connection
-            path = new
-            connection = None
+            path, connection = new, None
         def file(_):
             global connection
             connection = connection or sqlite3.connect(path, check_same_thread=False)
             return connection.execute("pragma database_list").fetchone()[2]
+        class Database:
+            options, connection = {}, None
+            @classmethod
+            def configure(cls, path):
+                cls.options.update(database=path)
+                cls.connection = None
+            @classmethod
+            def file(cls, _):
+                cls.connection = cls.connection or sqlite3.connect(**cls.options)
+                return cls.connection.execute("pragma database_list").fetchone()[2]
+
+        class Only:
+            made = None
+            def __new__(cls, name):
+                cls.made = cls.made or super().__new__(cls)
+                return cls.made
+        only = Only("one")
+        def size(_): return only.size, Only("again") is only
     """,
     "app/__init__.py": "",
     "app/options.py": "PATH, depth = 'default.db', 1",
@@ -273,6 +290,11 @@ PROGRAMS = {
         habits.settings._values["PREFIX"], habits.table["size"], call = "first", 2, habits.prefix  # later
         habits.settings._values["PREFIX"], habits.table["size"] = "second", 3
     """,
+    "a singleton that takes arguments": """
+        import habits
+        habits.only.size, call = 2, habits.size  # later
+        habits.only.size = 3
+    """,
     "a class with keywords": """
         import habits
         class Xml(habits.Handler, suffix="xml"): pass
@@ -291,6 +313,12 @@ PROGRAMS = {
         def read(_): return price.read_text()
         call = lambda number: read(number)  # later
         price.write_text("new"), read.cache_clear()
+    """,
+    "temporary files and sockets": """
+        import socket, tempfile
+        call = lambda _: (tempfile.gettempdir(), socket.getdefaulttimeout())  # later
+        tempfile.tempdir = os.getcwd()
+        socket.setdefaulttimeout(0.001)
     """,
     "sqlite3's adapters": """
         import decimal, sqlite3
@@ -370,7 +398,14 @@ def test_a_worker_keeps_what_it_has_made_of_a_variable_until_the_program_changes
     passes(tmp_path, script, files={"jobs.py": jobs})
 
 
-@pytest.mark.parametrize("where", ["from habits import configure, file", "exec(open('habits.py').read())"])
+@pytest.mark.parametrize(
+    "where",
+    [
+        "from habits import configure, file",
+        "exec(open('habits.py').read())",
+        "from habits import Database; configure, file = Database.configure, Database.file",
+    ],
+)
 def test_a_connection_that_the_program_resets_is_made_again(tmp_path, where):
     script = """
         with Pipeline(Stage(file)) as pipeline, Pool(1) as pool:
@@ -591,6 +626,36 @@ def test_threads_follow_whether_gradients_are_on(tmp_path):
                     assert set(pipeline.stream(range(9))) == {is_on}
     """
     passes(tmp_path, script)
+
+
+@pytest.mark.parametrize(("where", "start"), [("module", "fresh"), ("module", "fork"), ("script", "fork")])
+def test_every_thread_has_what_the_program_has_in_a_thread_local(tmp_path, where, start):
+    jobs = "import threading\nstate = threading.local()\ndef ask(_): return getattr(state, 'language', 'en')"
+    script = f"""
+        state.language = "de"
+        with Pipeline(Stage(ask, concurrency=3), start={start!r}) as pipeline:
+            assert set(pipeline.stream(range(9))) == {{"de"}}
+            if {where == "module"}:
+                state.language = "fr"
+                assert set(pipeline.stream(range(9))) == {{"fr"}}
+    """
+    passes(tmp_path, jobs if where == "script" else "from jobs import ask, state", script, files={"jobs.py": jobs})
+
+
+@pytest.mark.parametrize("start", ["fresh", "fork"])
+def test_a_workers_records_reach_the_programs_log_file_once(tmp_path, start):
+    script = f"""
+        import logging
+        handlers = logging.FileHandler("run.log"), logging.StreamHandler()
+        logging.basicConfig(handlers=handlers, level=logging.INFO, format="%(levelname)s %(name)s %(message)s")
+        def note(number):
+            logging.getLogger("etl").debug("unwanted")
+            logging.getLogger("etl").info("100%% of item %d", number)
+        with Pipeline(Stage(note), start={start!r}) as pipeline:
+            list(pipeline.stream([1]))
+        assert open("run.log").read() == "INFO etl 100% of item 1\\n", open("run.log").read()
+    """
+    assert passes(tmp_path, script).stderr.count("100% of item 1") == 1
 
 
 def test_an_edit_on_disk_reaches_no_replacement(tmp_path):

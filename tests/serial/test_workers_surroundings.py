@@ -107,6 +107,22 @@ def test_each_request_has_its_own_context_in_every_stage(tmp_path, where):
     passes(tmp_path, where, script, files=TENANTS)
 
 
+def test_each_request_has_its_own_decimal_context(tmp_path):
+    script = """
+        import decimal
+        from supervisor import SharedPipeline
+        async def ask(digits, shared):
+            with decimal.localcontext(prec=digits):
+                return await shared.run(3)
+        async def main():
+            async with SharedPipeline(Stage(abs), Stage(lambda number: str(1 / decimal.Decimal(number)))) as shared:
+                thirds = await asyncio.gather(*(ask(digits, shared) for digits in (28, 1, 2)))
+                assert thirds == ["0." + "3" * 28, "0.3", "0.33"], thirds
+        asyncio.run(main())
+    """
+    passes(tmp_path, script)
+
+
 def test_a_batch_has_a_context_variable_only_if_its_requests_agree(tmp_path):
     script = """
         from supervisor import SharedPipeline

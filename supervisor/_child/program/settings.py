@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from functools import reduce
+from importlib import import_module
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
@@ -63,6 +64,11 @@ def _set_path(_: object, path: list[str]) -> None:
     """What the program has imported from a folder that it has since left must still be found."""
     own = os.environ.get("PYTHONPATH", "").split(os.pathsep) if "PYTHONPATH" in start.own_variables else []
     sys.path[:] = dict.fromkeys([*map(os.path.abspath, [*filter(None, own), *path]), *sys.path])
+
+
+def _set_temporary_folder(tempfile: Any, folder: str | None) -> None:
+    if "TMPDIR" not in start.own_variables:
+        tempfile.tempdir = folder
 
 
 def _set_traps(decimal: Any, traps: dict[str, bool]) -> None:
@@ -129,6 +135,7 @@ OF_THIS_MACHINE = {
     "the working folder": Setting("os", _folder, lambda _, folder: os.chdir(folder or "."), CHEAP),
     "the environment": Setting("os", attrgetter("environ._data"), _set_environment, CHEAP),
     "sys.path": Setting("sys", attrgetter("path"), _set_path, CHEAP),
+    "tempfile's folder": Setting("tempfile", attrgetter("tempdir"), _set_temporary_folder, CHEAP),
     "the locale": Setting(
         "sys",
         lambda _: {each: _locale.setlocale(each) for each in _LOCALE_CATEGORIES},
@@ -141,6 +148,12 @@ SETTINGS = OF_THIS_MACHINE | {
     ),
     "the limit on digits": Setting(
         "sys", lambda _: sys.get_int_max_str_digits(), lambda _, limit: sys.set_int_max_str_digits(limit)
+    ),
+    "the timeout of sockets": Setting(
+        "socket",
+        lambda socket: socket.getdefaulttimeout(),
+        lambda socket, seconds: socket.setdefaulttimeout(seconds),
+        LEAVES_RESULTS_ALONE,
     ),
     "the warning filters": Setting("warnings", _filters, _set_filters, LEAVES_RESULTS_ALONE),
     "the log levels": Setting(
@@ -216,6 +229,12 @@ def read_settings() -> dict[str, Any]:
             continue
         values[name] = value.copy() if isinstance(value, dict | list) else value
     return values
+
+
+def make_setting(name: str, value: Any) -> None:
+    """Whatever it was. This imports its library."""
+    setting = SETTINGS[name]
+    setting.set(import_module(setting.library), value)
 
 
 def change_setting(name: str, old: Any, new: Any) -> None:

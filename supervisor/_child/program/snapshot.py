@@ -4,7 +4,7 @@ import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from types import ModuleType
@@ -15,7 +15,6 @@ from supervisor._child.imports import ImportWatcher
 from supervisor._child.program import copied_generators, settings, variables
 from supervisor._child.program.settings import LOCAL, OF_THIS_MACHINE, SETTINGS, change_setting, read_settings
 from supervisor._wire import definitions
-from supervisor._wire.by_value import contexts
 
 _LIBRARIES = {each.library for each in SETTINGS.values()}
 
@@ -35,7 +34,7 @@ class _Follower(ImportWatcher):
         self.snapshot = Snapshot(-1, {}, [], frozenset(), {}, {})
         self._pickles: dict[str, bytes] = {}  # of the settings that have been made
         self._values: dict[str, Any] = {}
-        self._local: dict[str, tuple[Any, Any]] = {}  # what each was at first, and is now. Replaced, never changed
+        self.local_settings: dict[str, tuple[Any, Any]] = {}  # each at first, and now. Replaced, never changed
         self._has_lanes = False
         self._busy: set[int] = set()  # the threads that are importing, or catching up
 
@@ -49,24 +48,9 @@ class _Follower(ImportWatcher):
         self._catch_up()
         self._import_for_lanes()
 
-    def for_a_lane(self) -> Callable[[], None]:
-        """For one of several, whose context is about to be copied from this. It calls the result before its work."""
+    def expect_lanes(self) -> None:
         self._has_lanes = True
         self._import_for_lanes()
-        made, given = self._local, contexts.sent_so_far
-
-        def catch_up() -> None:
-            nonlocal made, given
-            if (sent := contexts.sent_so_far) is not given:
-                for variable in [each for each in sent if sent[each] is not given.get(each)]:
-                    contexts.give(variable, sent[variable])
-                given = sent
-            if (now := self._local) is not made:
-                for name, (first, new) in now.items():
-                    change_setting(name, made[name][1] if name in made else first, new)
-                made = now
-
-        return catch_up
 
     def _import_for_lanes(self) -> None:
         """Left to a call, the import would make the settings only for that call's lane."""
@@ -121,7 +105,7 @@ class _Follower(ImportWatcher):
                 change_setting(name, old, new)
                 self._pickles[name], self._values[name] = pickled, new
                 if name in LOCAL:
-                    self._local = self._local | {name: (self._local.get(name, [old])[0], new)}
+                    self.local_settings = self.local_settings | {name: (self.local_settings.get(name, [old])[0], new)}
 
     @contextmanager
     def _being_busy(self) -> Iterator[None]:

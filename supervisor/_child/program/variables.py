@@ -45,6 +45,7 @@ class Variable(NamedTuple):
 
 _due: dict[str, dict[Path, Variable]] = {}  # by module
 _versions: dict[Path, Version] = {}
+in_thread_locals: dict[Path, tuple[object, object]] = {}  # each holder and value. Replaced, never changed
 _of_another_kind: set[Path] = set()
 _empty_in_the_program: set[int] = set()  # the ids of caches
 _subclasses: dict[type, object] = {}
@@ -178,6 +179,16 @@ def _set_if_due(path: Path) -> None:
         _note_if_empty(path)
         if all(how in (ATTRIBUTE, ITEM) for how, _ in path[1:]):
             setup_entries.arrive(path, reduce(read, path[1:], sys.modules[path[0]]))
+        _note_if_of_a_thread(variable)
+
+
+def _note_if_of_a_thread(variable: Variable) -> None:
+    global in_thread_locals
+    module, *steps, last = variable.path
+    if steps and last[0] == ATTRIBUTE and not isinstance(variable.data, int):
+        holder = reduce(read, steps, sys.modules[module])
+        if is_a(holder, _thread._local):
+            in_thread_locals = in_thread_locals | {variable.path: (holder, read(holder, last))}
 
 
 def _note_if_empty(path: Path) -> None:
@@ -263,7 +274,7 @@ def _load(variable: Variable, own: object) -> object:
         with open(variable.data, "rb") as file:
             return pickle.load(file)
     except Exception as error:
-        if kind_of(own) == variable.kind and not isinstance(error, OSError):
+        if kind_of(own) == variable.kind and not isinstance(error, OSError) and variable.path not in _versions:
             return own  # so it is no more to be sent than one that does not pickle
         error.add_note(f"while giving {name_of_variable(variable.path)} the value that it has in the program")
         raise

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from supervisor._child import awaiting, forks
 from supervisor._child.awaiting import explain_missing_loop, is_pending
 from supervisor._child.context import Process, this_lane
+from supervisor._child.program.settings import make_setting
 from supervisor._child.retry_after import seconds_to_wait
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._child.workers.journal import NOTHING, Encoder, Journal
@@ -163,7 +164,10 @@ class Lane:
     def _enter_context(self, pickled: bytes) -> None:
         for token in self._tokens:
             token.var.reset(token)
-        self._tokens = [variable.set(value) for variable, value in pickle.loads(pickled).items()]
+        variables, settings = pickle.loads(pickled)
+        self._tokens = [variable.set(value) for variable, value in variables.items()]
+        for name, value in settings.items():
+            make_setting(name, pickle.loads(value))
 
     async def _run(self, bundle: Message) -> None:
         if bundle[0] != protocol.BUNDLE:

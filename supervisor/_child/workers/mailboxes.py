@@ -16,7 +16,7 @@ from typing import Any
 from supervisor._child import awaiting
 from supervisor._child.context import Process, this_lane
 from supervisor._child.imports import import_own
-from supervisor._child.program.snapshot import follower
+from supervisor._child.program.lane_state import LaneState
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._child.workers.lane import Lane, Mailbox
 from supervisor._child.workers.link import Link
@@ -112,12 +112,11 @@ async def serve_as_tasks(process: Process, link: Link, make_lane: MakeLane, coun
 
 
 def _following_the_program(mailbox: Mailbox) -> Mailbox:
-    """An update is taken in by whoever reads the socket, but some settings are each thread's or task's own."""
-    catch_up = follower.for_a_lane()
+    state = LaneState()
 
     async def receive() -> Message | None:
         message = await mailbox()
-        catch_up()
+        state.catch_up()
         return message
 
     return receive

@@ -1,6 +1,7 @@
 """Logging that never holds up supervision, and never configures anything in the supervisor."""
 
 import asyncio
+import logging
 import os
 import select
 import sys
@@ -9,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from supervisor._core.failure.hiding import hide
@@ -34,13 +36,16 @@ class BackgroundWriter:
         self._dropped = 0
         self._thread: threading.Thread | None = None
 
-    def write(self, text: str) -> None:
+    def write(self, text: str, then: Callable[[], object] | None = None) -> None:
+        """`then` is called in the thread, unless the text is dropped."""
         with self._changed:
             if self._unwritten > MAX_UNWRITTEN_LOG_BYTES:
                 self._dropped += 1
             else:
                 self._unwritten += len(text)
                 self._enqueue(text)
+                if then is not None:
+                    self._enqueue(then)
 
     async def flush(self) -> None:
         """Wait until all is written, but not for long."""
@@ -71,14 +76,13 @@ class BackgroundWriter:
             text = "".join(entry for entry in entries if isinstance(entry, str))
             with suppress(Exception):
                 self._write(text)
+            for call in filter(callable, entries):
+                with suppress(Exception):  # a flush's loop has closed, or the program's handler has failed
+                    call()
             with self._changed:
                 self._unwritten -= len(text)
             if dropped:
                 log("warning", f"{dropped} log lines were dropped: they were not being read")
-            for entry in entries:
-                if callable(entry):
-                    with suppress(RuntimeError):  # its loop has closed
-                        entry()
 
 
 def write_to_stderr(text: str) -> None:
@@ -130,4 +134,19 @@ def log(level: str, event: str, **fields: object) -> None:
         elif hasattr(structlog, "is_configured") and structlog.is_configured():
             getattr(structlog.get_logger("supervisor"), level)(event, **fields)
         elif level != "debug" or "stream" in fields:
-            stderr.write(before_line() + render_line(None, level, {**fields, "event": event}) + "\n")
+            line = before_line() + render_line(None, level, {**fields, "event": event}) + "\n"
+            stderr.write(line, partial(_hand_on, level, event, fields) if "logger" in fields else None)
+
+
+def _hand_on(level: str, event: str, fields: dict[str, Any]) -> None:
+    """A child's `logging` record, to those of the program's handlers that would not show it a second time."""
+    name, number = fields["logger"], logging.getLevelName(level.upper())
+    known = {"name": name, "levelno": number, "levelname": level.upper(), "processName": fields["process"]}
+    record, logger = logging.makeLogRecord({**known, "msg": event}), logging.getLogger(name)
+    while True:
+        for handler in logger.handlers:
+            if number >= handler.level and getattr(handler, "stream", None) not in (sys.stdout, sys.stderr):
+                handler.handle(record)
+        if not logger.propagate or logger.parent is None:
+            return
+        logger = logger.parent

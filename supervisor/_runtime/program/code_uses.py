@@ -2,8 +2,8 @@
 
 import dis
 import functools
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
+from itertools import groupby, pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ class Uses(NamedTuple):
     attributes: frozenset[str]  # with the texts that could be the name of one
     imports: frozenset[str]
     stores: frozenset[str]
-    resets: frozenset[str]  # the globals that it sets to None
+    resets: frozenset[str]  # those that it makes None
 
     @property
     def finds_globals(self) -> bool:
@@ -51,15 +51,16 @@ def uses_of(code: CodeType, *, with_its_functions: bool = True) -> Uses:
         frozenset([*(each.argval for each in steps if each.opname in _ATTRIBUTE), *texts]),
         frozenset(each.argval for each in steps if each.opname == "IMPORT_NAME"),
         frozenset(each.argval for each in steps if each.opname in _STORING),
-        frozenset(then.argval for each, then in pairwise(steps) if _is_none(each) and then.opname == "STORE_GLOBAL"),
+        frozenset(_resets(steps)),
     )
 
 
-def set_when_it_is_reset(name: object, namespace: dict[str, Any]) -> set[str]:
-    """The globals that a function sets as it makes this one None, as `configure(path)` does with a connection."""
-    functions = (each for each in list(namespace.values()) if type(each) is FunctionType)
-    codes = (each.__code__ for each in functions if each.__globals__ is namespace and name in each.__code__.co_names)
-    return {other for uses in map(uses_of, codes) if name in uses.resets for other in uses.stores - uses.resets}
+def named_where_it_is_reset(name: object, namespace: Mapping[str, Any]) -> set[str]:
+    """By the functions of a module or a class that make this variable None, as `configure(path)` may a connection."""
+    members = (each.__func__ if type(each) in (classmethod, staticmethod) else each for each in [*namespace.values()])
+    codes = (each.__code__ for each in members if type(each) is FunctionType and name in each.__code__.co_names)
+    resetters = [uses for uses in map(uses_of, codes) if name in uses.resets]
+    return {each for uses in resetters for each in uses.globals | uses.attributes if each != name and each in namespace}
 
 
 def frame_of(source: object) -> FrameType | None:
@@ -81,8 +82,13 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
-def _is_none(step: dis.Instruction) -> bool:
-    return step.opname == "LOAD_CONST" and step.argval is None
+def _resets(steps: list[dis.Instruction]) -> Iterator[str]:
+    """What is stored on a line that has a None and calls nothing."""
+    for _, on_a_line in groupby(steps, lambda each: each.positions and each.positions.lineno):
+        line = list(on_a_line)
+        loads = (each for each, then in pairwise(line) if each.opname == "LOAD_CONST" and "RETURN" not in then.opname)
+        if any(each.argval is None for each in loads) and not any("CALL" in each.opname for each in line):
+            yield from (each.argval for each in line if each.opname in _STORING)
 
 
 def _texts_in(constant: object) -> Iterator[str]:

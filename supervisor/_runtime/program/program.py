@@ -49,6 +49,7 @@ class Program:
         self._variables = ModuleVariables(self.versions, environment, is_local=is_local)
         self._seeds = {} if is_seeded else _seeds_from_the_global_generators()
         self._settings: dict[str, Any] = {}
+        self.local_settings: dict[str, bytes] = {}  # of the last edition, each pickled
         self._edition: Edition | None = None
         self._is_local, self._depth = is_local, 0
         self.glance = Glance()  # at all of the last edition that costs next to nothing to see
@@ -95,6 +96,7 @@ class Program:
             snapshot = Snapshot(
                 number, self._pickle_settings(), variables, packages, self._seeds, classes, self._set_locally()
             )
+            self.local_settings = {name: each for name, each in snapshot.settings.items() if name in LOCAL}
             portable = {name: each for name, each in snapshot.settings.items() if name not in OF_THIS_MACHINE}
             for_others = b"" if self._is_local else pickle.dumps(snapshot._replace(settings=portable))
             self._edition = Edition(number, pickle.dumps(snapshot), for_others, files)

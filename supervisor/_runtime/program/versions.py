@@ -64,7 +64,7 @@ class Versions:
         self.reach = Reach()
         self.watches = weakref.WeakSet[Watch]()  # those that a parcel may still have
         self.context_variables: tuple[ContextVar[Any], ...] = ()  # that have been sent
-        self.sends_their_values = True
+        self.sends_their_values = True  # unless each request brings its own
         self._latest: dict[str, Watch] = {}
 
     def ship(

@@ -11,7 +11,7 @@ from typing import Any
 from supervisor._child.program.copied_generators import sort_of
 from supervisor._child.program.variables import namespace_of
 from supervisor._core.limits import KIB
-from supervisor._runtime.program.code_uses import set_when_it_is_reset
+from supervisor._runtime.program.code_uses import named_where_it_is_reset
 from supervisor._wire import definitions
 from supervisor._wire.by_value.fingerprints import UNCHANGING, Examined, examine
 from supervisor._wire.by_value.importable import is_a, is_importable
@@ -54,9 +54,10 @@ class Watch:
         self.name, self.place, self.key, self._read = name, place, key, read
         self.is_of_a_module = of_a_module
         self.value: Any = read()
-        # That the program has made it None again cannot be seen, but these can.
-        beside = set_when_it_is_reset(key, place) if self.value is None and type(place) is dict else ()
-        self.set_beside = {name: place[name] for name in beside if name in place}
+        # That the program has made it None again cannot be seen, but what is set along with it can.
+        may_be_reset = self.value is None and place is not None and is_a(key, str)
+        self.neighbours = named_where_it_is_reset(key, place) if may_be_reset else set()
+        self._of_neighbours = self._read_neighbours()
         self.take_fingerprint()
         self.version = (version := next(_versions), version)
         self.is_superseded = False
@@ -86,8 +87,10 @@ class Watch:
         return self.is_restless or not (self.is_of_a_module or self.examined.size > _CHEAP_BYTES)
 
     def is_bound(self) -> bool:
-        is_reset = self.set_beside and any(self.place.get(name) is not each for name, each in self.set_beside.items())
-        return not self.is_superseded and self._read() is self.value and not is_reset
+        is_bound = not self.is_superseded and self._read() is self.value
+        if is_bound and self.neighbours:
+            return list(map(id, self._read_neighbours())) == list(map(id, self._of_neighbours))
+        return is_bound
 
     def holds(self) -> bool:
         if not self.is_sent_whole:
@@ -109,6 +112,11 @@ class Watch:
         if not has_parts:
             self.contents = self.length = None
 
+    def _read_neighbours(self) -> list[object]:
+        values = [self.place.get(name) for name in self.neighbours]
+        small = (each for each in values if type(each) is dict and len(each) <= _MOST_ENTRIES_AT_A_GLANCE)
+        return [*values, *(entry for each in small for entry in list(each.values()))]
+
     def _examine(self) -> Examined:
         if self.is_of_a_module:  # whose fingerprint a worker compares with that of its own
             return examined_now(self.value, opens_it=True)
@@ -125,10 +133,9 @@ class Glance:
         self._contents, self._copies = list[Any](), list[Any]()
         self._readings: list[tuple[Callable[[], object], object]] = []
         for each in watches:
-            if each.place is not None:
-                for key, value in ((each.key, each.value), *each.set_beside.items()):
-                    self.add_binding(each.place, key, value)
-            elif each.is_of_a_module:
+            if each.place is not None and not each.neighbours:
+                self.add_binding(each.place, each.key, each.value)
+            elif each.is_of_a_module or each.neighbours:
                 self.add_reading(each.is_bound)
             if each.contents:
                 self._contents.append(each.contents[0])

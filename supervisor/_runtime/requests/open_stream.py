@@ -49,7 +49,7 @@ class _StreamRequest(FutureRequest):
 class OpenStream:
     """Results that are not read count against its own window, and not against `max_pending`."""
 
-    def __init__(self, runner: SharedRunner, chunks: AsyncGenerator[Chunk, None], context: Values | None) -> None:
+    def __init__(self, runner: SharedRunner, chunks: AsyncGenerator[Chunk, None], context: Values) -> None:
         self._runner, self._context = runner, context
         self._places: deque[_Place] = deque()
         self._waiting = 0  # generators

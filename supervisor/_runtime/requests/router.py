@@ -30,7 +30,7 @@ from supervisor._core.limits import MAX_BUNDLE_CALLS
 from supervisor._runtime.group.findings import log_failure
 from supervisor._runtime.group.group import Group
 from supervisor._runtime.loop.reactor import Timer
-from supervisor._runtime.requests.request_contexts import Values, pickle_for_one_call
+from supervisor._runtime.requests.request_contexts import Values
 from supervisor._runtime.workers.arena_owner import ArenaOwner
 from supervisor._runtime.workers.autoscaling import Autoscaling
 from supervisor._runtime.workers.worker_set import WorkerSet
@@ -49,7 +49,7 @@ _Finished = list[tuple["Request", Packed, str]]  # with the name of the process 
 class Request(Queued):
     """One of these methods is called at its end, in the loop's thread. As it is, nobody waits for it."""
 
-    context: Values | None = None  # if the stages use context variables
+    context: Values | None = None  # in a shared pipeline
 
     def succeed(self, packed: Packed, maker: str, arena: Arena | None) -> None:
         pass
@@ -301,11 +301,9 @@ class Router:
         else:
             self._group.fail(evidence)
 
-    def context_of(self, bundle: Bundle) -> bytes | None:
+    def requests_in(self, bundle: Bundle) -> list[Request]:
         numbers = (number for chunk in bundle.items for number in chunk.origins)
-        requests = filter(None, (self._taken.get(each) or self._unwanted.get(each) for each in numbers))
-        contexts = [each.context for each in requests if each.context is not None]
-        return pickle_for_one_call(contexts) if contexts else None
+        return list(filter(None, (self._taken.get(each) or self._unwanted.get(each) for each in numbers)))
 
     def _enter(self, request: Request) -> None:
         request.is_wanted, request.queued_at = True, time.monotonic()

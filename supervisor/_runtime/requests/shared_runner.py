@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from supervisor._core.dataflow.bundle import Bundle
 from supervisor._core.dataflow.chunk import Chunk
 from supervisor._core.dataflow.policy import Policy
 from supervisor._core.options import PipelineOptions, Stage
@@ -12,7 +13,7 @@ from supervisor._runtime.group.background import Background
 from supervisor._runtime.pipeline.layout import Ends, lay_out
 from supervisor._runtime.program.look_budget import LookBudget
 from supervisor._runtime.requests.futures import AnyFuture, FutureRequest
-from supervisor._runtime.requests.request_contexts import Values, values_now
+from supervisor._runtime.requests.request_contexts import RequestContexts
 from supervisor._runtime.requests.router import RoutedStage
 from supervisor._runtime.requests.runner import Runner
 from supervisor._runtime.requests.shared_stats import SharedStageStats
@@ -52,21 +53,22 @@ class SharedRunner(Runner):
             add_note(error, f"while pickling an item of type {type(item).__name__}")
             raise
 
-    def context_now(self) -> Values | None:
-        variables = self._code.program.versions.context_variables
-        return values_now(variables) if variables else None
-
     def _begin(self) -> None:
         super()._begin()
-        versions, router = self._code.program.versions, self.router
-        for worker_set in router.worker_sets:
-            worker_set.context_of = lambda bundle: router.context_of(bundle) if versions.context_variables else None
+        for worker_set in self.router.worker_sets:
+            worker_set.context_of = self._context_of
+
+    def _context_of(self, bundle: Bundle) -> bytes | None:
+        if not self.contexts.are_needed:
+            return None
+        contexts = [each.context for each in self.router.requests_in(bundle) if each.context is not None]
+        return self.contexts.pickle_for_one_call(contexts) if contexts else None
 
     def _lay_out(self) -> Sequence[tuple[Policy, WorkerSpec]]:
         layout = lay_out(self._stages, PipelineOptions(ordered=False), Ends(serves_requests=True, follows_program=True))
         assert layout.code is not None
         self._code, self.look_budget = layout.code, LookBudget(layout.code.program)
-        self._code.program.versions.sends_their_values = False  # from now on, each request brings its own
+        self.contexts = RequestContexts(layout.code.program)
         return layout.stages
 
     def take_up_changes(self) -> None:
@@ -88,7 +90,7 @@ class SharedRunner(Runner):
     def _make_request(self, number: int, future: AnyFuture, call: Any) -> FutureRequest:
         item, timeout = call
         request = FutureRequest(number, self.pack(item), future)
-        request.context = self.context_now()
+        request.context = self.contexts.now()
         request.deadline = None if timeout is None else time.monotonic() + timeout
         return request
 

@@ -100,7 +100,7 @@ class Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         if self._shares_memory is not None and (reduced := reduce_mapped(obj, shares=self._shares_memory)):
             return reduced
         if (reduced := self._markers.reduce(obj)) is NotImplemented:
-            return _reduce_unasked(obj) if _would_be_asked_too_soon(kind) else pickling.reduce_value(obj)
+            return _reduce_instance(obj)
         if kind is ContextVar and self._into_main:
             return *reduced, _value_of(obj), None, None, contexts.take_in
         return reduced
@@ -153,15 +153,21 @@ def _value_of(variable: ContextVar[Any]) -> contexts.Sent:
     return ()
 
 
-def _would_be_asked_too_soon(kind: Any) -> bool:
-    """Unpickling asks an instance for `__setstate__` while it is empty, which a `__getattr__` seldom survives."""
+def _reduce_instance(obj: Any) -> Any:
+    """Its class need not have been written to be unpickled. That calls `__new__` with no arguments, and then asks the
+    empty instance for `__setstate__`, which a `__getattr__` seldom survives."""
+    kind: Any = type(obj)
     has_own_way = kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__
-    is_registered = kind in copyreg.dispatch_table
-    return hasattr(kind, "__getattr__") and not (has_own_way or is_registered or hasattr(kind, "__setstate__"))
-
-
-def _reduce_unasked(obj: Any) -> Reduced:
-    return *object.__reduce_ex__(obj, pickling.PROTOCOL), definitions.set_state
+    if has_own_way or kind in copyreg.dispatch_table or hasattr(kind, "__setstate__"):
+        return pickling.reduce_value(obj)
+    new = kind.__new__
+    needs_arguments = type(new) is FunctionType and new.__code__.co_argcount - len(new.__defaults__ or ()) > 1
+    if not (needs_arguments or hasattr(kind, "__getattr__")):
+        return pickling.reduce_value(obj)
+    make, arguments, *rest = obj.__reduce_ex__(pickling.PROTOCOL)
+    if needs_arguments and arguments == (kind,):
+        make = definitions.make_instance
+    return make, arguments, *rest, definitions.set_state
 
 
 def _annotated(function: FunctionType) -> FunctionType:
