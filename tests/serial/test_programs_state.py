@@ -658,6 +658,27 @@ def test_a_workers_records_reach_the_programs_log_file_once(tmp_path, start):
     assert passes(tmp_path, script).stderr.count("100% of item 1") == 1
 
 
+@pytest.mark.parametrize("start", ["fresh", "fork"])
+def test_an_array_over_shared_memory_is_shared(tmp_path, start):
+    script = f"""
+        import multiprocessing, numpy
+        from multiprocessing.shared_memory import SharedMemory
+        block = SharedMemory(create=True, size=40)
+        named = numpy.ndarray(4, float, block.buf, offset=8)
+        raw = numpy.frombuffer(multiprocessing.Array("d", 5).get_obj())[1:]
+        def fill(at): named[at] = raw[at] = raw[at - 1] + 1
+        try:
+            with Pool(2, start={start!r}) as pool, Pipeline(Stage(fill), start={start!r}) as pipeline:
+                for at in (0, 2):
+                    pool.submit(fill, at).result(), list(pipeline.stream([at + 1]))
+            assert named.tolist() == raw.tolist() == [1, 2, 3, 4], (named, raw)
+        finally:
+            block.unlink()
+            multiprocessing.resource_tracker._resource_tracker._stop()
+    """
+    passes(tmp_path, script)
+
+
 def test_an_edit_on_disk_reaches_no_replacement(tmp_path):
     script = """
         def work(_): return __import__("late").answer()

@@ -44,6 +44,27 @@ def test_values_locks_and_queues(tmp_path, method):
     passes(tmp_path, script)
 
 
+@pytest.mark.parametrize("start", ["fresh", "fork"])
+def test_those_that_a_module_makes_on_import(tmp_path, start):
+    things = """
+        import multiprocessing
+        made = multiprocessing.get_context("fork")
+        total, done, queue, lock = made.Value("i"), made.Event(), made.Queue(), made.Lock()
+        def note(item):
+            total.value += item
+            done.set(), queue.put(item)
+            return lock.acquire(block=False)
+    """
+    script = f"""
+        import things
+        with things.lock, Pipeline(Stage(things.note), start={start!r}) as pipeline:
+            assert [*pipeline.stream([1]), *pipeline.stream([2])] == [False, False]
+            assert (things.total.value, things.done.is_set()) == (3, True)
+            assert [things.queue.get(), things.queue.get()] == [1, 2]
+    """
+    passes(tmp_path, script, files={"things.py": things})
+
+
 def test_a_worker_that_dies_waiting_does_not_get_the_lock(tmp_path):
     script = """
         import multiprocessing

@@ -1,6 +1,5 @@
 """Noticing that a value has been changed in place, or differs from what another process's import has made."""
 
-import mmap
 import pickle
 import sys
 import weakref
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from supervisor._wire import definitions, pickling
 from supervisor._wire.by_value.classes import attributes_of
 from supervisor._wire.by_value.importable import is_importable
+from supervisor._wire.by_value.mapped import is_shared_array
 
 UNCHANGING = (ModuleType, bytes, complex, float, int, range, str, type(None))
 _LARGE_BYTES = 1 << 16
@@ -88,7 +88,7 @@ class _Digest:
 
 
 class _Pickler(pickle.Pickler):
-    """Its pickles are never loaded. What cannot be pickled, or is shared, counts by its class alone."""
+    """Its pickles are never loaded. What cannot be pickled counts by its class, and what is shared by its address."""
 
     met: dict[int, Any]
     opened: tuple[object, ...]
@@ -115,7 +115,8 @@ class _Pickler(pickle.Pickler):
         try:
             return self._reduce_instance(obj)
         except Exception:
-            return int, (kind.__qualname__,)
+            is_shared = kind.__module__.startswith("multiprocessing.")  # so another import's will not do
+            return int, (kind.__qualname__, is_shared and id(obj))
 
     def _reduce_definition(self, definition: Any) -> Any:
         if isinstance(definition, ModuleType):
@@ -137,7 +138,10 @@ class _Pickler(pickle.Pickler):
     def _reduce_instance(self, obj: Any) -> Any:
         kind = type(obj)
         if kind.__module__.partition(".")[0] in ("numpy", "torch") and _is_shared(obj):
-            return int, (kind.__qualname__, str(getattr(obj, "filename", "")), tuple(obj.shape))
+            address = (
+                obj.data_ptr() if hasattr(obj, "data_ptr") else obj.ctypes.data
+            )  # another import's is not the same
+            return int, (kind.__qualname__, str(getattr(obj, "filename", None) or address), tuple(obj.shape))
         if kind.__base__ is object and hasattr(obj, "__dict__") and not is_importable(kind):
             return int, (), [kind, object.__getstate__(obj)]  # the script's own hooks may be costly
         reduced = pickling.reduce_value(obj)
@@ -149,11 +153,7 @@ def _is_shared(obj: Any) -> bool:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if torch and isinstance(obj, torch.Tensor):
         return bool(obj.is_cpu and obj.layout is torch.strided and obj.is_shared())
-    if not (numpy and isinstance(obj, numpy.ndarray)):
-        return False
-    while isinstance(obj.base, numpy.ndarray):
-        obj = obj.base
-    return isinstance(obj.base, mmap.mmap) and getattr(obj, "mode", "c") != "c"
+    return bool(numpy and isinstance(obj, numpy.ndarray) and obj.size and is_shared_array(obj))
 
 
 def _functions_in(value: object) -> list[Any]:
