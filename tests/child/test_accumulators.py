@@ -87,7 +87,7 @@ def test_a_lone_worker_that_remembers_is_not_spread_over_parts(tmp_path):
 
 
 @pytest.mark.parametrize("key", [None, str])
-def test_several_workers_that_each_have_a_set_are_warned_of(key, caplog, capfd):
+def test_several_workers_that_each_have_a_set_are_warned_of(key, capfd):
     with Pipeline(Stage(first_only, workers=2, key=key)) as pipeline:
         assert set(pipeline.stream("abab")) == {"a", "b"}
-    assert (capfd.readouterr().err + caplog.text).count("each worker has its own seen") == (key is None)
+    assert capfd.readouterr().err.count("each worker has its own seen") == (key is None)

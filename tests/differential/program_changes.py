@@ -4,7 +4,6 @@ Each kind holds the pass's level, a small number, and a stage adds what it reads
 """
 
 import decimal
-import importlib
 import logging
 import os
 import random
@@ -67,11 +66,15 @@ def read_filters(_):
 
 
 def change_numpy(_, to):
-    importlib.import_module("numpy").seterr(under=["ignore", "warn", "raise", "print"][to])
+    import numpy
+
+    numpy.seterr(under=["ignore", "warn", "raise", "print"][to])
 
 
 def read_numpy(_):
-    return ["ignore", "warn", "raise", "print"].index(importlib.import_module("numpy").geterr()["under"])
+    import numpy
+
+    return ["ignore", "warn", "raise", "print"].index(numpy.geterr()["under"])
 
 
 def change_beside_a_generator(folder, to):
@@ -87,8 +90,10 @@ def read_and_draw(folder):
 
 
 def change_shared(_, to):
+    import multiprocessing
+
     global shared
-    shared = shared or importlib.import_module("multiprocessing").RawArray("i", 1 + len(LEVELS))
+    shared = shared or multiprocessing.RawArray("i", 1 + len(LEVELS))
     shared[-1] = to
 
 
@@ -109,7 +114,7 @@ def edit_on_disk(folder, to):
         file.write(f"def edition():\n    return {100**to - 1}\n")
     if edited is None:
         sys.path.append(f"{folder}/own")
-        edited = importlib.import_module("edited_module")
+        import edited_module as edited
     rebind(folder, to)
 
 
@@ -146,8 +151,10 @@ def set_level(kinds, folder, to):
 
 @contextmanager
 def undoing_changes():
+    import numpy
+
     global level, small, large, chance, shared, edited
-    path, limit, errors = sys.path[:], sys.getrecursionlimit(), importlib.import_module("numpy").errstate(all=None)
+    path, limit, errors = sys.path[:], sys.getrecursionlimit(), numpy.errstate(all=None)
     try:
         with chdir("."), decimal.localcontext(), warnings.catch_warnings(), errors:
             yield

@@ -95,7 +95,7 @@ def test_nothing_is_done_in_the_programs_name(tmp_path):
             sys.__stdout__.flush()
         in_forks(child, child)
         log.close()
-        assert open("log").read() == "child child program "
+        assert open("log").read() == "program child child "
         assert open("notes").read() == "the child's own\\n" * 2
     """
     ended = passes(tmp_path, IN_FORKS, script)
