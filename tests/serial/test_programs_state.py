@@ -524,6 +524,16 @@ def test_the_programs_warning_filters_leave_ours_in_place(tmp_path):
     passes(tmp_path, script)
 
 
+def test_a_program_that_shows_all_warnings_gets_none_of_ours(tmp_path):
+    script = """
+        import warnings
+        warnings.simplefilter("always")
+        with Pipeline(Stage(abs), Stage(abs, concurrency=2)) as pipeline, Pool(1) as pool:
+            assert list(pipeline.stream(iter([-1]))) == [pool.submit(abs, -1).result()]
+    """
+    assert not passes(tmp_path, script).stderr
+
+
 def test_the_environment_is_not_sent_to_another_machine(monkeypatch):
     monkeypatch.setenv("SUPERVISOR_TEST", "a secret of this machine")
     stages = [Stage(abs), Stage(abs)]

@@ -135,7 +135,7 @@ OF_THIS_MACHINE = {
     "the working folder": Setting("os", _folder, lambda _, folder: os.chdir(folder or "."), CHEAP),
     "the environment": Setting("os", attrgetter("environ._data"), _set_environment, CHEAP),
     "sys.path": Setting("sys", attrgetter("path"), _set_path, CHEAP),
-    "tempfile's folder": Setting("tempfile", attrgetter("tempdir"), _set_temporary_folder, CHEAP),
+    "tempfile's folder": Setting("tempfile", attrgetter("tempdir"), _set_temporary_folder, LEAVES_RESULTS_ALONE),
     "the locale": Setting(
         "sys",
         lambda _: {each: _locale.setlocale(each) for each in _LOCALE_CATEGORIES},

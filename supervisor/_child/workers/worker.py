@@ -21,7 +21,8 @@ from supervisor._wire.protocol import Assignment, Fused
 
 def run(process: Process, settings: tuple[int, bytes]) -> None:
     region_base, pickled = settings
-    work_through(Link(process.fds["data"], process.fds.get("arena"), region_base), process, pickled)
+    work_through(link := Link(process.fds["data"], process.fds.get("arena"), region_base), process, pickled)
+    link.socket.detach()  # it closes with the process, of which the program's filters would have Python warn
 
 
 def work_through(link: Link, process: Process, pickled: bytes) -> None:
