@@ -11,6 +11,7 @@ from supervisor._core.callables import is_class
 from supervisor._core.options import Stage, environments_of
 from supervisor._runtime.program.code_uses import frame_of, uses_of
 from supervisor._runtime.program.program import Edition, Program, before
+from supervisor._runtime.program.watches import Glance
 from supervisor._wire.definitions import Call
 from supervisor._wire.protocol import Assignment
 
@@ -73,6 +74,7 @@ class PipelineCode:
         self.first = [_with(self._edition, each.parcel.data, is_local=each.is_local) for each in self._stages]
         self._updates: list[bytes | None] = [None] * len(stages)
         self._has_changed = [False] * len(stages)
+        self._prepare_to_glance()
 
     def begin_pass(self, met: list[Any]) -> tuple[bytes, list[bytes | None]]:
         """What goes before the pickled source, and the `updates`. `met` is the code that makes its items."""
@@ -100,7 +102,15 @@ class PipelineCode:
         self._first_edition = self._edition = self._edition._replace(files=None)
 
     def seems_current(self) -> bool:
-        return all(each.parcel.seems_current() for each in self._stages)
+        return self._glance.finds_no_change()
+
+    def _prepare_to_glance(self) -> None:
+        glance = Glance()
+        for watch in {watch for each in self._stages for watch in each.parcel.watches}:
+            glance.add_watch(watch)
+        for home in {home for each in self._stages for home in each.parcel.homes}:
+            glance.add_reading(home.is_bound)
+        self._glance = glance
 
     def updates(self) -> list[bytes | None]:
         """For each stage, by the last look: the same object until the next change, and None before the first."""
@@ -113,6 +123,7 @@ class PipelineCode:
                     self._updates[at] = _with(
                         self._edition, stage.parcel.data if self._has_changed[at] else None, is_local=stage.is_local
                     )
+            self._prepare_to_glance()
             return list(self._updates)
 
 

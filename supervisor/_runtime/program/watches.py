@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import BuiltinFunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from supervisor._child.program.copied_generators import sort_of
@@ -72,6 +73,9 @@ class Watch:
         self.length: int | None = len(contents) if contents is self.value is not None else None
         is_small = contents is not None and len(contents) <= _MOST_ENTRIES_AT_A_GLANCE
         self.contents: Any = (contents, contents.copy()) if is_small else None
+        # It can change only by being bound anew, or by getting a first entry.
+        is_empty = type(self.value) in (dict, MappingProxyType) and not self.value
+        self.is_bare = is_empty or self.examined.fingerprint is None
 
     @staticmethod
     def new_version() -> int:
@@ -122,7 +126,8 @@ class Watch:
             return examined_now(self.value, opens_it=True)
         value = self.value
         is_fixed = is_a(value, UNCHANGING) or (is_a(value, definitions.KINDS) and is_importable(value))
-        return Examined(None, 0, []) if is_fixed else examined_now(value)
+        is_built_in = type(value) is BuiltinFunctionType and is_a(value.__self__, ModuleType)
+        return Examined(None, 0, []) if is_fixed or is_built_in else examined_now(value)
 
 
 class Glance:
@@ -142,6 +147,15 @@ class Glance:
                 self._copies.append(each.contents[1])
             elif each.length is not None:
                 self.add_length(each.value, each.length)
+
+    def add_watch(self, watch: Watch) -> None:
+        """One of a parcel's."""
+        if watch.is_bare and watch.place is not None and watch.key in watch.place and not watch.neighbours:
+            self.add_binding(watch.place, watch.key, watch.value)
+            if watch.examined.fingerprint is not None:
+                self.add_length(watch.value, 0)
+        else:
+            self.add_reading(watch.seems_to_hold)
 
     def add_binding(self, place: Any, key: object, value: object) -> None:
         self._bindings.append((place, key, value))

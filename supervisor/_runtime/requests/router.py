@@ -117,7 +117,6 @@ class Router:
         self._arena_owner = arena_owner
         self._kills = kills
         self._idle_at_first = self.stages[0].ledger.lanes.with_idle_lane
-        self._last_answers = self.stages[-1].ledger.answers
         self._taken: dict[int, Request] = {}  # of the admitted, those that the loop has seen
         self._unwanted: dict[int, Request] = {}  # withdrawn, and still with a worker
         self._timers: dict[int, asyncio.TimerHandle] = {}
@@ -196,7 +195,7 @@ class Router:
         if not self.is_open or self._group.is_closing:
             return
         self._arena_owner.collect()
-        if len(self._last_answers) == len(self._taken) == len(self.admitted) == 1 and self._finish_at_once():
+        if len(self._taken) == len(self.admitted) == 1 and self._pass_on_at_once():
             return
         # Workers first: they should not stand idle while results are unpickled and callbacks run.
         finished, has_failures = self._pass_on(), bool(self._failed)
@@ -212,17 +211,29 @@ class Router:
         elif not self.admitted:
             self.on_idle()
 
-    def _finish_at_once(self) -> bool:
+    def _pass_on_at_once(self) -> bool:
         """In place of all else, for the only request that there is."""
-        stage = self.stages[-1]
+        (request,) = self._taken.values()
+        if request.stage == len(self.stages):  # it is being delivered
+            return False
+        stage = self.stages[request.stage]
         if stage.generates or self._failed or self._unwanted or self.unadmitted or self._autoscaling:
             return False
-        if (request := self._taken.get(self._last_answers[0][0])) is None:
+        if len(answers := stage.ledger.answers) != 1 or answers[0][0] != request.number:
             return False
-        _, packed, maker = self._last_answers.pop()
-        request.is_running, request.stage = False, len(self.stages)
+        is_last = stage is self.stages[-1]
+        if not is_last and (type(answers[0][1]) is not bytes or answers[0][1] in _DROPS):
+            return False
+        _, packed, maker = answers.pop()
+        request.is_running, request.stage = False, request.stage + 1
         stage.done += 1
-        stage.seconds.append(time.monotonic() - request.queued_at)
+        stage.seconds.append((now := time.monotonic()) - request.queued_at)
+        if not is_last:
+            request.chunk, request.queued_at = _chunk_of(packed), now
+            if not self.start_at_once(request):
+                self.stages[request.stage].queue.add(request)
+                self.hand_out()
+            return True
         if self._conclude(request):
             request.succeed(packed, maker, self._arena_owner.arena)
         if not self.admitted:
@@ -230,19 +241,19 @@ class Router:
         return True
 
     def start_at_once(self, request: Request) -> bool:
-        """In place of `admit`, if nothing waits before it and a worker is free."""
-        first = self.stages[0]
+        """In place of `admit` or its stage's queue, if nothing waits before it and a worker is free."""
+        stage = self.stages[request.stage]
         is_plain = self.is_open and self.updates is self._sent_updates and not (request.deadline or self._autoscaling)
-        if not is_plain or self.arrivals or first.queue.count or first.queue.pins or request.pin is not None:
+        if not is_plain or self.arrivals or stage.queue.count or stage.queue.pins or request.pin is not None:
             return False
-        if self._group.is_closing or not (lane := first.ledger.lane_for_a_lone_request()):
+        if self._group.is_closing or not (lane := stage.ledger.lane_for_a_lone_request()):
             return False
         request.queued_at = now = time.monotonic()
         if begins(request, now):
             self.admitted[request.number] = self._taken[request.number] = request
-            first.ledger.start_bundle(lane, [request.chunk])
-            first.queue.batch_sizes[1] += 1
-            self.worker_sets[0].timeouts.watch_calls()
+            stage.ledger.start_bundle(lane, [request.chunk])
+            stage.queue.batch_sizes[1] += 1
+            self.worker_sets[request.stage].timeouts.watch_calls()
         return True
 
     def hand_out(self) -> None:
