@@ -127,7 +127,10 @@ class Runner(ABC):
             is_at_home = threading.get_ident() == self.thread
             is_news = not (is_at_home and router.start_at_once(request)) and router.admit(request)
         if is_news:
-            (router.call if is_at_home else router.soon)(router.hand_out)
+            # Under load, the clients that a batch has answered ask again in one turn of the loop, and go together.
+            first = router.stages[0].ledger
+            may_go_now = is_at_home and not (first.policy.stage.batch and first.lanes.busy)
+            (router.call if may_go_now else router.soon)(router.hand_out)
 
     def _check_room(self) -> None:
         if self.refusal is not None:

@@ -217,3 +217,9 @@ async def test_kill_on_cancel_frees_a_worker_whose_request_nobody_wants(tmp_path
         assert await shared.run(0) != first_pid
         with pytest.raises(asyncio.CancelledError if how == "cancelled" else TimeoutError):
             await doomed
+
+
+async def test_while_one_worker_is_busy_the_requests_of_one_turn_share_a_batch():
+    async with SharedPipeline(Stage(list, workers=2, batch=8, unbatch=True, name="all")) as shared:
+        assert await asyncio.gather(*map(shared.run, range(5))) == [0, 1, 2, 3, 4]
+        assert shared.stats()["all"].batch_sizes == {1: 1, 4: 1}
