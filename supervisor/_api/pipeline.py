@@ -4,7 +4,6 @@ import os
 import sys
 import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -254,13 +253,8 @@ class Pipeline:
         self._job = None
         are_plain = [may_be_fused(each.call, each.kwargs) and self._trace is None for each in self._stages]
         ends = Ends(follows_program=True, forks=self._forks, groups=group_sizes(self._stages, are_plain))
-        with ExitStack() as on_error:
-            if not self._forks:  # its keeper boots while we read the program
-                on_error.callback((guard := Guard()).dismiss)
-            options, layout = self._options, lay_out(self._stages, self._options, ends)
-            on_error.pop_all()
-        if self._forks:  # in the program's own thread
-            guard = Guard(forks=True)
+        options, layout = self._options, lay_out(self._stages, self._options, ends)
+        guard = Guard(forks=True) if self._forks else None  # in the program's own thread
         return lambda new_group: Consumer.open(
             partial(new_group, grace=self._grace, seed=options.seed, guard=guard), layout, options.drain, self._trace
         )

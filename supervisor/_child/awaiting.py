@@ -3,6 +3,7 @@
 import atexit
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from supervisor._child.imports import import_own
@@ -10,6 +11,7 @@ from supervisor._child.stopping import stopper
 
 calls_are_in_threads = False  # then the loop has a thread too, so that they can share what is bound to it
 watched: Callable[[Any], Awaitable[Any]] = lambda coroutine: coroutine  # noqa: E731  # as it takes turns there
+around_a_task: Callable[[], AbstractContextManager[None]] = nullcontext  # that this thread runs
 
 _NEVER_PENDING = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})  # the full test is slow
 _loop: Any = None  # one for all calls, as a connection that one has opened is of no use on another
@@ -33,7 +35,8 @@ def outcome_of(value: Any) -> Any:
     if not is_pending(value):
         return value
     if not calls_are_in_threads:
-        return stopper.run_async(awaited(value), _shared_loop().run_until_complete)
+        with around_a_task():
+            return stopper.run_async(awaited(value), _shared_loop().run_until_complete)
     result, error = import_own("asyncio").run_coroutine_threadsafe(_caught(value), _shared_loop()).result()
     if error is not None:
         raise error

@@ -625,6 +625,19 @@ def test_what_each_thread_or_task_has_for_itself_follows_in_every_lane(tmp_path,
     passes(tmp_path, script, files={"jobs.py": jobs})
 
 
+def test_a_setting_outlasts_the_coroutine_that_was_the_first_to_import_its_library(tmp_path):
+    script = """
+        import numpy
+        numpy.seterr(under="raise")
+        async def ask():
+            import numpy
+            return numpy.geterr()["under"]
+        with Pool(1) as pool:
+            assert [pool.submit(ask).result() for _ in range(2)] == ["raise"] * 2
+    """
+    passes(tmp_path, script)
+
+
 @pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
 def test_threads_follow_whether_gradients_are_on(tmp_path):
     script = """

@@ -4,7 +4,6 @@ import _thread
 from collections.abc import Iterator
 
 from supervisor._child.program import variables
-from supervisor._child.program.settings import change_setting
 from supervisor._child.program.snapshot import follower
 from supervisor._wire import definitions
 from supervisor._wire.by_value import contexts
@@ -22,10 +21,7 @@ class LaneState:
         self._inherited = list(_plain_in_the_scripts_locals())
 
     def catch_up(self) -> None:
-        if (settings := follower.local_settings) is not self._settings:
-            for name, (first, new) in settings.items():
-                change_setting(name, self._settings[name][1] if name in self._settings else first, new)
-            self._settings = settings
+        self._settings = follower.catch_up_from(self._settings)
         if (sent := contexts.sent_so_far) is not self._variables:
             for variable in [each for each in sent if sent[each] is not self._variables.get(each)]:
                 contexts.give(variable, sent[variable])

@@ -48,6 +48,22 @@ class _Follower(ImportWatcher):
         self._catch_up()
         self._import_for_lanes()
 
+    def catch_up_from(self, made: dict[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:
+        """In a thread or a task that has these `local_settings`. Returns those that it has now."""
+        if (now := self.local_settings) is not made:
+            for name, (first, new) in now.items():
+                change_setting(name, made[name][1] if name in made else first, new)
+        return now
+
+    @contextmanager
+    def catching_up_afterwards(self) -> Iterator[None]:
+        """Around a task. The settings that an import in it brings are made in its context alone."""
+        made = self.local_settings
+        try:
+            yield
+        finally:
+            self.catch_up_from(made)
+
     def expect_lanes(self) -> None:
         self._has_lanes = True
         self._import_for_lanes()

@@ -3,9 +3,10 @@
 import copyreg
 import pickle
 
-from supervisor._child import forks
+from supervisor._child import awaiting, forks
 from supervisor._child.awaiting import is_pending
 from supervisor._child.context import Process, this_lane
+from supervisor._child.program.snapshot import follower
 from supervisor._child.stopping import Shutdown, stopper
 from supervisor._child.workers.lane import Lane, Mailbox
 from supervisor._child.workers.link import Link
@@ -26,6 +27,7 @@ def run(process: Process, settings: tuple[int, bytes]) -> None:
 
 
 def work_through(link: Link, process: Process, pickled: bytes) -> None:
+    awaiting.around_a_task = follower.catching_up_afterwards
     work, assignment = _take_on(pickle.loads(pickled), process)
     process.memory_folder, process.handles_only_files = assignment.memory_folder, work.role is Role.FILE_SINK
     if work.role is Role.REQUESTS:

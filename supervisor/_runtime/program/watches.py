@@ -150,7 +150,7 @@ class Glance:
 
     def add_watch(self, watch: Watch) -> None:
         """One of a parcel's."""
-        if watch.is_bare and watch.place is not None and watch.key in watch.place and not watch.neighbours:
+        if watch.is_bare and is_a(watch.place, dict) and watch.key in watch.place and not watch.neighbours:
             self.add_binding(watch.place, watch.key, watch.value)
             if watch.examined.fingerprint is not None:
                 self.add_length(watch.value, 0)
