@@ -217,3 +217,26 @@ async def test_mistakes(options, message):
     async with Supervisor() as group:
         with pytest.raises(ValueError, match=message):
             await group.spawn(FOREVER, **options)
+
+
+async def test_a_failure_that_is_heard_before_the_pid_is_restarted(monkeypatch, tmp_path):
+    from supervisor._runtime.tasks.task import Task
+
+    def fail_once():
+        if not (tmp_path / "ran").exists():
+            (tmp_path / "ran").touch()
+            raise LookupError
+        return "again"
+
+    def hear_late(task, message, hear=Task.hear_from_keeper):
+        """As from a keeper that has had to wait for a core: all comes with the news of the exit."""
+        held.append(message)
+        if len(held) == 2:
+            hear(task, held.pop(0))
+            hear(task, held.pop())
+
+    held = []
+    monkeypatch.setattr(Task, "hear_from_keeper", hear_late)
+    async with Supervisor() as group:
+        child = await group.spawn(fail_once, restart={"backoff": 0})
+        assert await child.result() == "again"

@@ -68,7 +68,7 @@ class Entry:
 
         def is_up() -> bool:
             # With no probe it had only to start, even if we heard of its failure in the same breath.
-            return self.is_ready or (self.upkeep.ready is None and self._pause is not None)
+            return self.is_ready or (self.upkeep.ready is None and self._pause is not None and self.pid is not None)
 
         await self._until(lambda: self.has_ended or (is_up() and not self.upkeep.setup))
 
